@@ -1,0 +1,34 @@
+"""Bagged neural networks for tables, trained with the VMSE cost and perturbed inputs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from vmse._kernel import simd_level
+
+if TYPE_CHECKING:
+    from vmse import datasets
+    from vmse._bag import Bag, train_bag
+    from vmse._smoother import CompiledSmoother, KernelSmoother
+
+__version__ = "0.1.0"
+__all__ = ["Bag", "CompiledSmoother", "KernelSmoother", "datasets", "simd_level", "train_bag"]
+
+# Imported on first use, since scikit-learn and matplotlib each take most of a second.
+_HOMES = {
+    "Bag": "_bag",
+    "train_bag": "_bag",
+    "CompiledSmoother": "_smoother",
+    "KernelSmoother": "_smoother",
+    "datasets": "datasets",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'vmse' has no attribute {name!r}")
+    module = import_module(f"vmse.{_HOMES[name]}")
+    return module if _HOMES[name] == name else getattr(module, name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_HOMES})

@@ -1,0 +1,274 @@
+"""The papers' algorithm as stated: bagged networks on numeric arrays, with no preprocessing."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from vmse._checks import (
+    check_count,
+    check_flag,
+    check_layer_sizes,
+    check_number,
+    check_numbers,
+    check_option,
+    check_sigma,
+)
+from vmse._members import (
+    Counts,
+    Members,
+    Round,
+    Rule,
+    Seed,
+    draw_bootstraps,
+    draw_seeds,
+    fan_in_limits,
+    train_round,
+)
+from vmse._networks import (
+    OUTPUTS,
+    Architecture,
+    Examples,
+    Floats,
+    Networks,
+    Singles,
+    predict_in_blocks,
+)
+from vmse._workers import Workers
+
+PAPER_ACTIVATIONS = ("logistic", "tanh", "relu")
+# An epoch's MSE this many times the data's own mean square counts as divergence.
+DIVERGED_MSE = 1e6
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bag:
+    """Networks trained by `train_bag`.
+
+    Attributes
+    ----------
+    in_bag_counts : (members, rows) array
+        How often each member drew each training row.
+    oob_prediction : array shaped like Y
+        The average over the members that never drew the row; NaN if there is none.
+    mse, vse : (members, epochs) arrays, with a last axis of outputs if Y is 2-D
+        The mean and the variance of the squared error during each epoch; NaN once a member has
+        stopped.
+    """
+
+    networks: Networks
+    in_bag_counts: Counts
+    oob_prediction: Floats
+    mse: Floats
+    vse: Floats
+    n_jobs: int | None = field(default=-1)
+
+    def __repr__(self) -> str:
+        shape = self.networks.architecture
+        sizes = "-".join(map(str, (shape.n_dense, *shape.layer_sizes)))
+        return f"<Bag of {len(self.networks)} {sizes} networks, {self.mse.shape[1]} epochs>"
+
+    @property
+    def n_epochs(self) -> NDArray[np.intp]:
+        """The number of epochs that each member ran."""
+        return np.isfinite(np.atleast_3d(self.mse)[:, :, 0]).sum(axis=1)
+
+    @property
+    def coefs(self) -> list[Singles]:
+        """Each layer's weights: (members, inputs, units)."""
+        return self.networks.architecture.coefs(self.networks.weights)
+
+    @property
+    def intercepts(self) -> list[Singles]:
+        """Each layer's biases: (members, units)."""
+        return self.networks.architecture.intercepts(self.networks.weights)
+
+    def predict(self, X: ArrayLike) -> Floats:
+        """The members' average, shaped like Y."""
+        return self._like_y(self._on_rows(X, self.networks.predict))
+
+    def predict_members(self, X: ArrayLike) -> Floats:
+        """Each member's prediction: like `predict`, with one more leading axis."""
+
+        def by_row(examples: Examples, rows: NDArray[np.int32]) -> Floats:
+            return self.networks.predict_members(examples, rows).swapaxes(0, 1)
+
+        return self._like_y(self._on_rows(X, by_row).swapaxes(0, 1))
+
+    def vote(self, X: ArrayLike) -> NDArray[np.intp]:
+        """The plurality class of each row: the index of an output, or 0 or 1 if there is only one.
+
+        A tie goes to the tied class with the largest average output.
+        """
+
+        def count_votes(examples: Examples, rows: NDArray[np.int32]) -> NDArray[np.intp]:
+            scores = self.networks.predict_members(examples, rows)
+            if scores.shape[2] == 1:
+                scores = np.concatenate([1 - scores, scores], axis=2)
+            votes = (scores.argmax(axis=2)[..., None] == np.arange(scores.shape[2])).sum(axis=0)
+            leads = votes == votes.max(axis=1, keepdims=True)
+            return np.where(leads, scores.mean(axis=0), -np.inf).argmax(axis=1)
+
+        return self._on_rows(X, count_votes)
+
+    def _on_rows(self, X: ArrayLike, task: Callable[..., NDArray[Any]]) -> NDArray[Any]:
+        inputs = _check_inputs(X)
+        n_columns = self.networks.architecture.n_dense
+        if inputs.shape[1] != n_columns:
+            raise ValueError(f"X has {inputs.shape[1]} columns; the bag expects {n_columns}.")
+        result = predict_in_blocks(task, Examples.stack(inputs), self.networks.cost, self.n_jobs)
+        if not np.isfinite(result).all():
+            raise ValueError("X holds values so large that the networks overflow float32.")
+        return result
+
+    def _like_y(self, outputs: Floats) -> Floats:
+        return outputs[..., 0] if self.oob_prediction.ndim == 1 else outputs
+
+
+def train_bag(
+    X: ArrayLike,
+    Y: ArrayLike,
+    n_estimators: int = 15,
+    hidden_layer_sizes: Sequence[int] | int = (6,),
+    activation: str = "logistic",
+    output: str = "logistic",
+    nu: float = 0.0,
+    sigma: ArrayLike = 0.0,
+    lam: float = 1.0,
+    learning_rate: float = 0.01,
+    max_epochs: int = 500,
+    tol: float | None = None,
+    patience: int = 20,
+    bootstrap: bool = True,
+    n_jobs: int | None = -1,
+    random_state: Seed = None,
+) -> Bag:
+    """Train a bag of networks by per-example backprop, with the VMSE cost and perturbed inputs.
+
+    Parameters
+    ----------
+    X : (rows, columns) array
+        Used as given, so standardise it first.
+    Y : (rows,) or (rows, outputs) array
+        In [0, 1] for a logistic output; one-hot rows or probabilities for softmax.
+    n_estimators : int
+        The number of members.
+    hidden_layer_sizes : sequence of int
+        Units in each hidden layer; empty for none.
+    activation : {"logistic", "tanh", "relu"}
+    output : {"logistic", "identity", "softmax"}
+    nu : float
+        The weight of the variance of the squared error in the cost.
+    sigma : float or (columns,) array
+        The standard deviation of the Gaussian noise added to the inputs, in the units of X.
+    lam : float
+        The weight of smoothness within that noise: 1 is plain noise injection.
+    learning_rate : float
+    max_epochs : int
+    tol, patience : float or None, int
+        With `tol`, a member stops after `patience` epochs in a row that fail to lower its best
+        MSE by `tol`.
+    bootstrap : bool
+        If False, every member trains on all rows.
+    n_jobs : int or None
+        Threads, counted as in joblib. It never changes the result.
+    random_state : int, NumPy generator or None
+        A member depends only on this and on its index.
+    """
+    inputs = _check_inputs(X)
+    targets = _check_targets(Y, len(inputs), check_option("output", output, OUTPUTS))
+    n_rows, n_columns = inputs.shape
+    examples = Examples.stack(inputs, targets.reshape(n_rows, -1))
+    architecture = Architecture(
+        n_columns,
+        check_layer_sizes(hidden_layer_sizes),
+        targets.size // n_rows,
+        check_option("activation", activation, PAPER_ACTIVATIONS),
+        output,
+    )
+    sigmas = check_sigma(sigma, n_columns).astype(np.float32)
+    patience = check_count("patience", patience)
+    rule = Rule(
+        nu=check_number("nu", nu),
+        lam=check_number("lam", lam, positive=True),
+        sigma=sigmas if sigmas.any() else None,
+        noise_sources=np.arange(n_columns, dtype=np.int32),
+        tol=0.0 if tol is None else check_number("tol", tol),
+        patience=0 if tol is None else patience,
+    )
+    rate = check_number("learning_rate", learning_rate, positive=True)
+    rates = np.full(check_count("max_epochs", max_epochs), rate)
+
+    seeds = draw_seeds(random_state, check_count("n_estimators", n_estimators))
+    if check_flag("bootstrap", bootstrap):
+        counts = draw_bootstraps(seeds, n_rows)
+    else:
+        counts = np.ones((len(seeds), n_rows), np.uint8)
+    members = Members.start(architecture, seeds, counts, fan_in_limits(architecture))
+    with Workers(n_jobs, examples) as workers:
+        jobs = [(part, rule, rates) for part in members.split(workers.count)]
+        trained = Round.join(workers.map(train_round, jobs))
+
+    largest = max(1.0, float(examples.table.max()), -float(examples.table.min()))
+    if trained.diverged(DIVERGED_MSE * (largest * max(1.0, lam)) ** 2):
+        settings = [f"learning_rate={learning_rate}"] + [f"nu={nu}"] * (nu > 0)
+        settings += [f"lam={lam}", f"sigma={sigma}"] * bool(sigmas.any())
+        raise ValueError(
+            f"Training diverged with {', '.join(settings)}. Lower one of these, or standardise "
+            "X and Y."
+        )
+
+    networks = Networks(architecture, trained.averaged)
+    n_epochs = np.isfinite(trained.mse[:, :, 0]).sum(axis=1).max()
+    history_shape = (len(seeds), n_epochs, *targets.shape[1:])
+    return Bag(
+        networks,
+        counts,
+        _predict_out_of_bag(networks, examples, counts, n_jobs).reshape(targets.shape),
+        trained.mse[:, :n_epochs].reshape(history_shape),
+        trained.vse[:, :n_epochs].reshape(history_shape),
+        n_jobs,
+    )
+
+
+def _predict_out_of_bag(
+    networks: Networks, examples: Examples, counts: Counts, n_jobs: int | None
+) -> Floats:
+    def average(examples: Examples, rows: NDArray[np.int32]) -> Floats:
+        is_out = counts[:, rows[0] : rows[-1] + 1] == 0
+        total = np.einsum("mr,mrk->rk", is_out, networks.predict_members(examples, rows))
+        with np.errstate(invalid="ignore"):
+            return total / is_out.sum(axis=0)[:, None]
+
+    return predict_in_blocks(average, examples, networks.cost, n_jobs)
+
+
+def _check_inputs(X: ArrayLike) -> Singles:
+    inputs = check_numbers("X", X)
+    if inputs.ndim != 2 or inputs.size == 0:
+        raise ValueError(
+            f"X must be 2-D, with at least one row and one column; got shape {inputs.shape}."
+        )
+    return inputs
+
+
+def _check_targets(Y: ArrayLike, n_rows: int, output: str) -> Singles:
+    targets = check_numbers("Y", Y)
+    if targets.ndim not in (1, 2) or len(targets) != n_rows or targets.size == 0:
+        raise ValueError(
+            f"Y must have shape ({n_rows},) or ({n_rows}, outputs) to match the rows of X; "
+            f"got shape {targets.shape}."
+        )
+    if output != "identity" and (targets.min() < 0 or targets.max() > 1):
+        raise ValueError(
+            f"Y must lie in [0, 1] for output={output!r}; use output='identity' for other values."
+        )
+    if output == "softmax" and (
+        targets.size < 2 * n_rows or np.abs(targets.sum(axis=1) - 1).max() > 1e-3
+    ):
+        raise ValueError(
+            "For output='softmax', Y needs a column for each class and rows that sum to 1."
+        )
+    return targets

@@ -1,0 +1,37 @@
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vmse._members import Counts, Rule, Seeds
+from vmse._networks import Architecture, Examples, Floats, Singles
+
+N_LANES: int
+
+def train(
+    architecture: Architecture,
+    examples: Examples,
+    rule: Rule,
+    rates: Floats,  # (epochs,)
+    first_epoch: int,
+    seeds: Seeds,  # (members,)
+    counts: Counts,  # (members, rows)
+    term_rates: Singles,  # (members, terms)
+    previous_mse: Floats,  # (members, outputs)
+    weights: Singles,  # (members, n_stored), trained in place
+    averaged: Singles | None,  # (members, n_stored), written
+    mse: Floats,  # (members, epochs, outputs), written until a member stops
+    vse: Floats,  # as mse
+    poll: Callable[[], None],
+) -> None: ...
+def predict(
+    architecture: Architecture,
+    examples: Examples,
+    weights: Singles,  # (members, n_stored)
+    rows: NDArray[np.int32],
+    share: float,
+    out: Floats,  # (members or 1, rows, outputs), to which share * each output is added
+) -> None: ...
+def draw_seeds(seed: int, out: Seeds) -> None: ...
+def draw_weights(seeds: Seeds, limits: Singles, out: Singles) -> None: ...
+def draw_bootstraps(seeds: Seeds, counts: Counts) -> None: ...

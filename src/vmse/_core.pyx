@@ -1,0 +1,515 @@
+"""Per-example backprop with the VMSE correction and perturbed inputs.
+
+Every function takes arrays, fills buffers and keeps nothing; `_core.pyi` describes the calls.
+Networks train in teams: one network with units across lanes, or LANES with members across
+lanes. A buffer with a value per unit keeps member m's unit k at float k * team_size + m.
+"""
+
+cimport cython
+from libc.math cimport INFINITY, isfinite
+from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy, memset
+
+from vmse._layers cimport LOOKUPS, MEMBERS, UNITS, Layout, dot_rows, sum_units, sweep, update_rows
+from vmse._math cimport absolute, clamp
+from vmse._random cimport (
+    BOOTSTRAP, NOISE, ORDER, WEIGHTS,
+    draw, list_rows, normal, sample_by_weight, shuffle, to_index, to_unit,
+)
+from vmse._vec cimport (
+    FLUSH_SUBNORMALS, LANES, first_lane, get_float_mode, if_less, max_lanes, prefetch,
+    set_float_mode, splat, uvec, vec, vmax,
+)
+
+import numpy as np
+
+include "_network.pxi"
+
+N_LANES = LANES
+
+cdef enum:
+    # Errors are summed in float32 for at most this many steps, and then in float64.
+    LONGEST_STRETCH = 512
+    # Weights to visit between calls of `poll`: some tens of milliseconds.
+    WORK_PER_POLL = 100_000_000
+    PREFETCH_DISTANCE = 4
+    CACHED_FLOATS = 100_000
+
+
+cdef struct Learner:
+    # The rule's constants; see `Rule`.
+    float lam, clip, damping, dropout, negligible
+    bint perturbs, needs_clean_pass, prefetches
+    vec* rate  # One vector: each lane's learning rate.
+    # A value per output. The VMSE bracket is bracket_base + bracket_slope * e**2.
+    vec* bracket_base
+    vec* bracket_slope
+    vec* sum_e2
+    vec* sum_e4
+    vec* clean_output
+    # A value per dense input.
+    vec* sigma
+    uvec* noise_keys
+    uvec* dropout_keys
+    # A value per first-layer term.
+    vec* term_rates
+    vec* changes  # With the first layer's delta, the update that is still to be applied.
+    bint update_is_pending
+    # Each lane's rows for this epoch.
+    int32_t* orders[LANES]
+    Py_ssize_t n_steps
+
+
+cdef inline void perturb(Network* net, Learner* learner, uint32_t step) noexcept nogil:
+    """x becomes x + eta."""
+    cdef Py_ssize_t j
+    for j in range(net.n_dense_vecs):
+        net.terms[j] = net.terms[j] + learner.sigma[j] * normal(learner.noise_keys[j], step)
+
+
+cdef inline vec set_output_delta(Network* net, Learner* learner, Layout layout) noexcept nogil:
+    """The step for each output's net input: the error, the VMSE bracket and the rate.
+
+    Returns its size before the rate, lane by lane.
+    """
+    cdef Layer* top = net.layers + net.n_layers - 1
+    cdef vec rate = learner.rate[0], largest = splat(0)
+    cdef vec f, e, e2, step
+    cdef Py_ssize_t k
+    if learner.damping:
+        rate = rate / (splat(1) + splat(learner.damping) * rate * top_input_norm(net, layout))
+    for k in range(top.n_vecs):
+        f = top.out[k]
+        if learner.needs_clean_pass:
+            f = splat(learner.lam) * f + splat(1 - learner.lam) * learner.clean_output[k]
+        e = if_less(net.unit_numbers[k], splat(top.n_units), target(net, k, layout) - f, splat(0))
+        e2 = e * e
+        learner.sum_e2[k] = learner.sum_e2[k] + e2
+        learner.sum_e4[k] = learner.sum_e4[k] + e2 * e2
+        step = e * (learner.bracket_base[k] + learner.bracket_slope[k] * e2)
+        if learner.clip:
+            step = clamp(step, -learner.clip, learner.clip)
+        largest = vmax(largest, absolute(step))
+        if net.output == LOGISTIC_OUTPUT:
+            step = step * (top.out[k] * (splat(1) - top.out[k]))
+        top.delta[k] = step * rate
+    return largest
+
+
+cdef inline vec top_input_norm(Network* net, Layout layout) noexcept nogil:
+    """The squared length of the last hidden layer, or of the terms if there is none."""
+    cdef Layer* top = net.layers + net.n_layers - 1
+    cdef vec total = splat(1), x, squares = splat(0)
+    cdef Py_ssize_t j
+    for j in range(top.n_input_vecs):
+        x = if_less(net.unit_numbers[j], splat(top.n_inputs), top.inputs[j], splat(0))
+        squares = squares + x * x
+    return total + sum_units(squares, layout)
+
+
+cdef inline void backpropagate(Network* net, Learner* learner, Layout layout) noexcept nogil:
+    """Passes the output's delta down the layers and updates each one on the way."""
+    cdef Layer* layer
+    cdef Layer* below
+    cdef Py_ssize_t depth, j
+    for depth in range(net.n_layers - 1, -1, -1):
+        layer = net.layers + depth
+        for j in range(layer.n_vecs):
+            layer.bias[j] = layer.bias[j] + layer.delta[j]
+        if depth == 0:
+            break
+        below = layer - 1
+        if layer.rows_are_outputs:
+            combine_rows(layer.matrix, layer.delta, NULL, below.delta, layout)
+            update_rows(layer.matrix, layer.delta, below.out, layout)
+        else:
+            dot_rows(
+                layer.matrix, layer.delta, below.out, net.unit_numbers, below.delta, True, layout
+            )
+        for j in range(below.n_vecs):
+            below.delta[j] = below.delta[j] * below.slope[j]
+
+    for j in range(layer.n_input_vecs):
+        learner.changes[j] = net.terms[j] * learner.term_rates[j]
+    learner.update_is_pending = True
+    if net.has_lookups:
+        apply_pending_update(net, learner, layout)
+
+
+cdef inline void apply_pending_update(Network* net, Learner* learner, Layout layout) noexcept nogil:
+    if not learner.update_is_pending:
+        return
+    learner.update_is_pending = False
+    if layout == UNITS and net.has_lookups:
+        update_rows(net.layers.matrix, learner.changes, net.layers.delta, LOOKUPS)
+    else:
+        update_rows(net.layers.matrix, learner.changes, net.layers.delta, layout)
+
+
+cdef inline void learn_example(
+    Network* net, Learner* learner, uint32_t step, Layout layout
+) noexcept nogil:
+    cdef Layer* first = net.layers
+    cdef Layer* top = net.layers + net.n_layers - 1
+    cdef bint is_clean_pass = learner.needs_clean_pass
+    cdef Py_ssize_t k
+    while True:
+        if learner.perturbs and not is_clean_pass:
+            perturb(net, learner, step)
+        if learner.update_is_pending:
+            # The last update rides on this forward pass, so the weights are read only once.
+            sweep(first.matrix, learner.changes, first.delta, net.terms, first.bias, first.out,
+                  True, True, layout)
+            learner.update_is_pending = False
+        else:
+            first_layer(net, layout)
+        upper_layers(net, learner.dropout, learner.dropout_keys, step, layout)
+        if not is_clean_pass:
+            break
+        # f(x) is kept as a number, and the next pass overwrites all that its gradient needs.
+        for k in range(top.n_vecs):
+            learner.clean_output[k] = top.out[k]
+        is_clean_pass = False
+
+    cdef vec size = set_output_delta(net, learner, layout)
+    if layout == UNITS and learner.negligible and first_lane(max_lanes(size)) < learner.negligible:
+        return
+    backpropagate(net, learner, layout)
+
+
+cdef inline void learn_steps(
+    Network* net, Learner* learner, Py_ssize_t start, Py_ssize_t stop, Layout layout
+) noexcept nogil:
+    cdef const float* rows[LANES]
+    cdef const float* upcoming
+    cdef Py_ssize_t step, lane, column
+    cdef Py_ssize_t team_size = LANES if layout == MEMBERS else 1
+    for step in range(start, stop):
+        for lane in range(team_size):
+            rows[lane] = net.examples + learner.orders[lane][step] * net.width
+        if learner.prefetches and step + PREFETCH_DISTANCE < learner.n_steps:
+            for lane in range(team_size):
+                upcoming = net.examples + learner.orders[lane][step + PREFETCH_DISTANCE] * net.width
+                for column in range(0, min(net.width + 15, 128), 16):
+                    prefetch(upcoming + column)
+        load_example(net, rows, net.width, layout)
+        learn_example(net, learner, <uint32_t>step, layout)
+    apply_pending_update(net, learner, layout)
+
+
+cdef void learn_stretch(
+    Network* net, Learner* learner, Py_ssize_t start, Py_ssize_t stop
+) noexcept nogil:
+    """Compiles the loop once for each layout."""
+    if net.team_size > 1:
+        learn_steps(net, learner, start, stop, MEMBERS)
+    else:
+        learn_steps(net, learner, start, stop, UNITS)
+
+
+@cython.final
+cdef class Trainer(Team):
+    """Runs one team after another through the epochs of a round."""
+
+    cdef Learner learner
+    cdef object poll
+    cdef double nu, rate_factor, tol, decay
+    cdef bint relative, averages
+    cdef Py_ssize_t patience, stretch, first_epoch, n_snapshots, work
+    cdef const double[::1] rates, row_weights
+    cdef const int32_t[::1] noise_sources
+    cdef const uint8_t[:, ::1] counts
+    cdef const uint64_t[::1] seeds
+    cdef const double[:, ::1] previous_mse
+    cdef double[:, :, ::1] mse, vse
+    cdef int32_t[:, ::1] samples, orders
+    cdef float* weight_sum
+    # For each lane: its member, and how its stopping rule stands.
+    cdef Py_ssize_t[LANES] members, stale_epochs
+    cdef double[LANES] best_mse
+
+    cdef set_rule(self, rule):
+        cdef Learner* learner = &self.learner
+        cdef Network* net = &self.net
+        cdef Py_ssize_t n_outputs = net.layers[net.n_layers - 1].n_units
+        learner.perturbs = rule.sigma is not None
+        learner.lam, learner.clip, learner.damping = rule.lam, rule.clip, rule.damping
+        learner.dropout, learner.negligible = rule.dropout, rule.negligible
+        learner.needs_clean_pass = learner.perturbs and rule.lam != 1
+        self.nu, self.relative, self.decay = rule.nu, rule.relative, rule.decay
+        self.tol, self.patience = rule.tol, rule.patience
+        # Cross-entropy's gradient is e; the squared error's is 2e.
+        self.rate_factor = (1 if net.output == SOFTMAX_OUTPUT else 2) / max(1.0, rule.lam)
+
+        learner.rate = self.buffer(1)
+        learner.bracket_base = self.buffer(n_outputs)
+        learner.bracket_slope = self.buffer(n_outputs)
+        learner.sum_e2 = self.buffer(n_outputs)
+        learner.sum_e4 = self.buffer(n_outputs)
+        learner.clean_output = self.buffer(n_outputs)
+        learner.sigma = self.buffer(net.n_dense)
+        learner.noise_keys = <uvec*>self.buffer(net.n_dense)
+        learner.dropout_keys = <uvec*>self.buffer(net.widest)
+        learner.term_rates = self.buffer(net.layers.n_inputs)
+        learner.changes = self.buffer(net.layers.n_inputs)
+        if learner.perturbs:
+            self.noise_sources = rule.noise_sources
+            require(len(rule.sigma) == len(rule.noise_sources) == net.n_dense, "sigma")
+            self.spread(rule.sigma, learner.sigma)
+
+    cdef int train_team(self) except -1 nogil:
+        cdef Learner* learner = &self.learner
+        cdef Py_ssize_t lane, epoch, start, stop
+        cdef unsigned int float_mode = get_float_mode()
+        for lane in range(self.n_members):
+            self.best_mse[lane], self.stale_epochs[lane] = INFINITY, 0
+            list_rows(
+                &self.counts[self.members[lane], 0], self.counts.shape[1], &self.samples[lane, 0]
+            )
+        for lane in range(LANES):
+            learner.orders[lane] = &self.orders[lane % self.n_members, 0]
+        self.n_snapshots = 0
+        if self.averages:
+            memset(self.weight_sum, 0, self.n_floats * sizeof(float))
+
+        for epoch in range(self.rates.shape[0]):
+            self.start_epoch(epoch)
+            start = 0
+            while start < learner.n_steps:
+                stop = min(start + self.stretch, learner.n_steps)
+                set_float_mode(float_mode | FLUSH_SUBNORMALS)
+                learn_stretch(&self.net, learner, start, stop)
+                self.finish_stretch(epoch, stop - start)
+                set_float_mode(float_mode)
+                self.work += (stop - start) * self.work_per_example
+                if self.work > WORK_PER_POLL:
+                    self.work = 0
+                    with gil:
+                        self.poll()
+                start = stop
+            if not self.finish_epoch(epoch):
+                break
+        return 0
+
+    cdef void start_epoch(self, Py_ssize_t epoch) noexcept nogil:
+        """Sets each member's order, noise, rate and bracket."""
+        cdef Learner* learner = &self.learner
+        cdef Py_ssize_t team_size = self.net.team_size
+        cdef Py_ssize_t lane, member, k, slot
+        cdef uint64_t seed, streams = 2 * (self.first_epoch + epoch)
+        cdef int32_t* rows
+        cdef double mse, scale
+        for lane in range(LANES):
+            (<float*>learner.rate)[lane] = (
+                self.rate_factor * self.rates[epoch] * self.is_training(lane % self.n_members)
+            )
+        for lane in range(self.n_members):
+            member = self.members[lane]
+            seed = draw(self.seeds[member], ORDER + streams)
+            rows = &self.samples[lane, 0]
+            if self.row_weights is not None:
+                sample_by_weight(rows, learner.n_steps, &self.row_weights[0],
+                                 to_unit(draw(seed, learner.n_steps)), learner.orders[lane])
+                rows = learner.orders[lane]
+            shuffle(rows, learner.n_steps, seed, learner.orders[lane])
+
+            seed = draw(self.seeds[member], NOISE + streams)
+            if learner.perturbs:
+                for k in range(self.net.n_dense):
+                    (<uint32_t*>learner.noise_keys)[k * team_size + lane] = (
+                        <uint32_t>draw(seed, self.noise_sources[k])
+                    )
+            if learner.dropout:
+                for k in range(self.net.widest):
+                    (<uint32_t*>learner.dropout_keys)[k * team_size + lane] = draw(seed, k) >> 32
+
+            for k in range(self.mse.shape[2]):
+                mse = self.mse[member, epoch - 1, k] if epoch else self.previous_mse[member, k]
+                # With no previous epoch mse is NaN, and the bracket is 1.
+                scale = 0 if not mse >= 0 else 2 * self.nu
+                if self.relative:
+                    scale /= max(mse, 1e-12) if scale else 1
+                slot = k * team_size + lane
+                (<float*>learner.bracket_slope)[slot] = scale
+                (<float*>learner.bracket_base)[slot] = 1 - scale * mse if scale else 1
+                if self.is_training(lane):
+                    self.mse[member, epoch, k] = self.vse[member, epoch, k] = 0
+
+    cdef void finish_stretch(self, Py_ssize_t epoch, Py_ssize_t n_steps) noexcept nogil:
+        """Banks the error sums, decays the weights and adds them to their average."""
+        cdef float* sum_e2 = <float*>self.learner.sum_e2
+        cdef float* sum_e4 = <float*>self.learner.sum_e4
+        cdef float* weights = self.weights
+        cdef float* weight_sum = self.weight_sum
+        cdef float kept
+        cdef Py_ssize_t lane, k, slot
+        for k in range(self.mse.shape[2]):
+            for lane in range(self.n_members):
+                slot = k * self.net.team_size + lane
+                self.mse[self.members[lane], epoch, k] += sum_e2[slot]
+                self.vse[self.members[lane], epoch, k] += sum_e4[slot]
+                sum_e2[slot] = sum_e4[slot] = 0
+        if self.decay:
+            kept = 1 / (1 + self.decay * self.rates[epoch] * n_steps)
+            for k in range(self.n_floats):
+                weights[k] *= kept
+        if self.averages:
+            self.n_snapshots += 1
+            for k in range(self.n_floats):
+                weight_sum[k] += weights[k]
+
+    cdef bint finish_epoch(self, Py_ssize_t epoch) noexcept nogil:
+        """Turns the sums into MSE and VSE, and applies the stopping rule. True to go on."""
+        cdef Py_ssize_t lane, member, k, n_outputs = self.mse.shape[2]
+        cdef double mse, mean_mse
+        cdef bint goes_on = False, diverged = False
+        for lane in range(self.n_members):
+            if not self.is_training(lane):
+                continue
+            member, mean_mse = self.members[lane], 0
+            for k in range(n_outputs):
+                mse = self.mse[member, epoch, k] / self.learner.n_steps
+                self.mse[member, epoch, k] = mse if isfinite(mse) else INFINITY
+                self.vse[member, epoch, k] = max(
+                    self.vse[member, epoch, k] / self.learner.n_steps - mse * mse, 0
+                )
+                mean_mse += mse / n_outputs
+            diverged |= not isfinite(mean_mse)
+            if mean_mse < self.best_mse[lane] - self.tol:
+                self.best_mse[lane], self.stale_epochs[lane] = mean_mse, 0
+            else:
+                self.stale_epochs[lane] += 1
+            goes_on |= self.is_training(lane)
+        return goes_on and not diverged
+
+    cdef inline bint is_training(self, Py_ssize_t lane) noexcept nogil:
+        return self.patience == 0 or self.stale_epochs[lane] < self.patience
+
+
+def train(
+    architecture, examples, rule, rates, first_epoch, seeds, counts, term_rates, previous_mse,
+    weights, averaged, mse, vse, poll,
+):
+    cdef Trainer trainer = Trainer(architecture, examples, with_targets=True)
+    cdef Py_ssize_t n_members = len(weights), team_size = trainer.net.team_size, first, lane
+    sample_sizes = counts.sum(axis=1, dtype=np.int64)
+    require(counts.shape == (n_members, examples.n_rows) and sample_sizes.all(), "counts")
+    require(team_size == 1 or (sample_sizes == sample_sizes[0]).all(), "counts")
+    require(seeds.shape == (n_members,), "seeds")
+    require(term_rates.shape == (n_members, trainer.net.layers.n_inputs), "term_rates")
+    require(previous_mse.shape == (n_members, architecture.n_outputs), "previous_mse")
+    require(mse.shape == vse.shape == (n_members, len(rates), architecture.n_outputs), "mse")
+    require(examples.weights is None or len(examples.weights) == examples.n_rows, "row weights")
+
+    trainer.set_rule(rule)
+    trainer.rates, trainer.first_epoch, trainer.poll = rates, first_epoch, poll
+    trainer.seeds, trainer.counts, trainer.row_weights = seeds, counts, examples.weights
+    trainer.previous_mse, trainer.mse, trainer.vse = previous_mse, mse, vse
+    trainer.learner.prefetches = examples.values.size > CACHED_FLOATS
+    trainer.averages = averaged is not None
+    trainer.stretch = max(1, min(
+        LONGEST_STRETCH, rule.stretch, WORK_PER_POLL // trainer.work_per_example
+    ))
+    weight_sum = trainer.allocate(trainer.n_floats if trainer.averages else 1)
+    trainer.weight_sum = address_of(weight_sum)
+    shape = (min(team_size, n_members), sample_sizes.max() + 4)
+    trainer.samples, trainer.orders = np.empty(shape, np.int32), np.zeros(shape, np.int32)
+
+    for first in range(0, n_members, team_size):
+        team = slice(first, first + team_size)
+        trainer.load_weights(weights[team])
+        trainer.spread(term_rates[team], trainer.learner.term_rates)
+        for lane in range(trainer.n_members):
+            trainer.members[lane] = first + lane
+        trainer.learner.n_steps = sample_sizes[first]
+        with nogil:
+            trainer.train_team()
+        trainer.store_weights(trainer.packed, weights[team])
+        if trainer.averages:
+            weight_sum /= trainer.n_snapshots
+            trainer.store_weights(weight_sum, averaged[team])
+
+
+cdef inline void predict_rows(
+    Network* net, const int32_t* rows, Py_ssize_t n_rows, double share,
+    Py_ssize_t n_members, double* out, Py_ssize_t member_stride, Layout layout,
+) noexcept nogil:
+    cdef const float* sources[LANES]
+    cdef Layer* top = net.layers + net.n_layers - 1
+    cdef Py_ssize_t i, lane, k, n_outputs = top.n_units
+    cdef Py_ssize_t team_size = LANES if layout == MEMBERS else 1
+    for i in range(n_rows):
+        for lane in range(team_size):
+            sources[lane] = net.examples + rows[i] * net.width
+        load_example(net, sources, net.n_dense, layout)
+        first_layer(net, layout)
+        upper_layers(net, 0, NULL, 0, layout)
+        for lane in range(n_members if layout == MEMBERS else 1):
+            for k in range(n_outputs):
+                out[lane * member_stride + i * n_outputs + k] += (
+                    share * (<float*>top.out)[k * team_size + lane]
+                )
+
+
+def predict(
+    architecture, examples, weights, const int32_t[::1] rows, double share, double[:, :, ::1] out
+):
+    cdef Team team = Team(architecture, examples, with_targets=False)
+    cdef const float[:, ::1] members = weights
+    cdef Py_ssize_t n_rows = rows.shape[0], n_examples = examples.n_rows, first, i
+    cdef Py_ssize_t member_stride = n_rows * out.shape[2] if out.shape[0] > 1 else 0
+    cdef unsigned int float_mode = get_float_mode()
+    require(members.shape[1] == team.n_stored, "weights")
+    require(out.shape[0] in (1, members.shape[0]) and out.shape[1] == n_rows, "out")
+    require(out.shape[2] == architecture.n_outputs, "out")
+    for i in range(n_rows):
+        if not 0 <= rows[i] < n_examples:
+            require(False, "rows")
+    if n_rows == 0:
+        return
+
+    if team.net.team_size > 1:
+        for first in range(0, members.shape[0], LANES):
+            team.load_weights(weights[first:first + LANES])
+            with nogil:
+                set_float_mode(float_mode | FLUSH_SUBNORMALS)
+                predict_rows(&team.net, &rows[0], n_rows, share, team.n_members,
+                             &out[0, 0, 0] + first * member_stride, member_stride, MEMBERS)
+                set_float_mode(float_mode)
+        return
+    with nogil:
+        set_float_mode(float_mode | FLUSH_SUBNORMALS)
+        for first in range(members.shape[0]):
+            team.point_at(<float*>&members[first, 0])
+            predict_rows(&team.net, &rows[0], n_rows, share, 1,
+                         &out[0, 0, 0] + first * member_stride, member_stride, UNITS)
+        set_float_mode(float_mode)
+
+
+def draw_seeds(uint64_t seed, uint64_t[::1] out):
+    cdef Py_ssize_t i
+    for i in range(out.shape[0]):
+        out[i] = draw(seed, i)
+
+
+def draw_weights(const uint64_t[::1] seeds, const float[::1] limits, float[:, ::1] out):
+    cdef Py_ssize_t member, i
+    cdef uint64_t seed
+    require(out.shape[0] == seeds.shape[0] and out.shape[1] == limits.shape[0], "out")
+    with nogil:
+        for member in range(seeds.shape[0]):
+            seed = draw(seeds[member], WEIGHTS)
+            for i in range(limits.shape[0]):
+                if limits[i]:
+                    out[member, i] = limits[i] * (2 * to_unit(draw(seed, i)) - 1)
+
+
+def draw_bootstraps(const uint64_t[::1] seeds, uint8_t[:, ::1] counts):
+    cdef Py_ssize_t member, i, n_rows = counts.shape[1]
+    cdef uint64_t seed
+    require(counts.shape[0] == seeds.shape[0], "counts")
+    with nogil:
+        for member in range(seeds.shape[0]):
+            seed = draw(seeds[member], BOOTSTRAP)
+            for i in range(n_rows):
+                counts[member, to_index(draw(seed, i) >> 32, n_rows)] += 1

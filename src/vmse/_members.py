@@ -1,0 +1,157 @@
+"""Members in training, and the one call that advances them by a round of epochs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vmse import _kernel
+from vmse._networks import Architecture, Examples, Floats, Singles, aligned_copy, aligned_zeros
+
+Seeds = NDArray[np.uint64]
+Counts = NDArray[np.uint8]
+Seed = int | np.random.RandomState | np.random.Generator | None
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """The training rule. The defaults of the second group give it as the papers do."""
+
+    nu: float = 0.0
+    lam: float = 1.0
+    sigma: Singles | None = None  # The noise's standard deviation for each dense input.
+    noise_sources: NDArray[np.int32] | None = None  # Inputs with one source share their draw.
+
+    relative: bool = False  # Use the bracket 1 + 2 nu (e**2 / MSE - 1), free of y's scale.
+    clip: float = 0.0  # If not 0, the largest size of the error times the bracket.
+    damping: float = 0.0  # Divide the rate by 1 + damping * rate * |last hidden layer|**2.
+    decay: float = 0.0  # Weight decay, applied after each stretch.
+    dropout: float = 0.0
+    negligible: float = 0.0  # Skip the update if no output's step reaches this.
+    stretch: int = 512  # Steps between the snapshots that are averaged.
+    tol: float = 0.0
+    patience: int = 0  # If not 0, stop after so many epochs in which MSE gains less than `tol`.
+
+
+def draw_seeds(random_state: Seed, n: int) -> Seeds:
+    """One seed for each of n members. Member i's seed does not depend on n."""
+    if isinstance(random_state, np.random.RandomState):
+        random_state = int(random_state.randint(2**32, dtype=np.uint32))
+    try:
+        root = np.random.default_rng(random_state).integers(2**63)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            "random_state must be None, a non-negative integer or a NumPy generator; "
+            f"got {random_state!r}."
+        ) from error
+    seeds = np.empty(n, np.uint64)
+    _kernel.core.draw_seeds(int(root), seeds)
+    return seeds
+
+
+def draw_bootstraps(seeds: Seeds, n_rows: int) -> Counts:
+    """How often each member draws each row: (members, rows)."""
+    counts = np.zeros((len(seeds), n_rows), np.uint8)
+    _kernel.core.draw_bootstraps(seeds, counts)
+    return counts
+
+
+def fan_in_limits(architecture: Architecture, gain: float = 1.0) -> Singles:
+    """Limits for uniform starting weights: gain / sqrt(a unit's inputs), (n_stored,)."""
+    limits = np.zeros(architecture.n_stored, np.float32)
+    fan_ins = (architecture.n_terms, *architecture.hidden_layer_sizes)
+    for index, block in enumerate(architecture.blocks):
+        block.of(limits)[:] = gain / fan_ins[index // 2] ** 0.5
+    return limits
+
+
+@dataclass(frozen=True, eq=False)
+class Members:
+    """All that is needed to resume training. Every array's first axis is the member."""
+
+    architecture: Architecture
+    epoch: int
+    seeds: Seeds
+    counts: Counts  # How often each row comes up in an epoch.
+    weights: Singles
+    term_rates: Singles  # A factor on the learning rate of each first-layer term.
+    previous_mse: Floats  # For each output; NaN before the first epoch.
+
+    @classmethod
+    def start(
+        cls, architecture: Architecture, seeds: Seeds, counts: Counts, limits: Singles
+    ) -> Self:
+        """Untrained members, each weight uniform within plus or minus its limit."""
+        weights = aligned_zeros(len(seeds), architecture.n_stored)
+        _kernel.core.draw_weights(seeds, limits, weights)
+        term_rates = np.ones((len(seeds), architecture.n_terms), np.float32)
+        no_mse = np.full((len(seeds), architecture.n_outputs), np.nan)
+        return cls(architecture, 0, seeds, counts, weights, term_rates, no_mse)
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
+        arrays = map(np.concatenate, zip(*(part._arrays for part in parts), strict=True))
+        return cls(parts[0].architecture, parts[0].epoch, *arrays)
+
+    @property
+    def _arrays(self) -> tuple[np.ndarray, ...]:
+        return self.seeds, self.counts, self.weights, self.term_rates, self.previous_mse
+
+    def __len__(self) -> int:
+        return len(self.seeds)
+
+    def split(self, n_parts: int) -> list[Self]:
+        """At most `n_parts` parts, cut between the teams that share vectors."""
+        n_lanes = _kernel.core.N_LANES
+        team = n_lanes if self.architecture.members_across_lanes(n_lanes) else 1
+        size = team * -(-len(self) // (team * n_parts))
+        return [
+            type(self)(self.architecture, self.epoch, *(a[at : at + size] for a in self._arrays))
+            for at in range(0, len(self), size)
+        ]
+
+
+class Round(NamedTuple):
+    members: Members
+    averaged: Singles  # The weights' mean over the round if asked for, or else their last value.
+    mse: Floats  # (members, epochs, outputs); NaN once a member has stopped.
+    vse: Floats
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
+        members, *arrays = zip(*parts, strict=True)
+        return cls(Members.join(members), *map(np.concatenate, arrays))
+
+    def diverged(self, mse_limit: float) -> bool:
+        return bool((self.mse > mse_limit).any() or not np.isfinite(self.averaged).all())
+
+
+def train_round(
+    examples: Examples,
+    poll: Callable[[], None],
+    members: Members,
+    rule: Rule,
+    rates: Floats,
+    average: bool = False,
+) -> Round:
+    """Trains for one epoch at each of `rates`. Changes no argument, so it can be run again.
+
+    `poll` is called every few tens of milliseconds, and may raise to end the round.
+    """
+    weights = aligned_copy(members.weights)
+    averaged = aligned_zeros(*weights.shape) if average else None
+    mse, vse = np.full((2, len(members), len(rates), members.architecture.n_outputs), np.nan)
+    _kernel.core.train(
+        members.architecture, examples, rule, rates, members.epoch, members.seeds, members.counts,
+        members.term_rates, members.previous_mse, weights, averaged, mse, vse, poll,
+    )  # fmt: skip
+    trained = replace(
+        members, epoch=members.epoch + len(rates), weights=weights, previous_mse=mse[:, -1].copy()
+    )
+    return Round(trained, weights if averaged is None else averaged, mse, vse)

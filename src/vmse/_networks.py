@@ -1,0 +1,245 @@
+"""The shape of a network, the weights of several, and the examples that they read."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vmse import _kernel
+from vmse._workers import map_rows
+
+Floats = NDArray[np.float64]
+Singles = NDArray[np.float32]
+
+ACTIVATIONS = ("logistic", "tanh", "relu", "smooth_relu")
+OUTPUTS = ("logistic", "identity", "softmax")
+PADDING = 16  # Floats in a cache line, and in the widest vector.
+MAX_HAT_LEVELS = 16
+MAX_CATEGORY_ROWS = 2**24  # Codes travel as float32.
+MAX_WEIGHTS = 2**28
+
+
+def _padded(n: int) -> int:
+    return -(-n // PADDING) * PADDING
+
+
+def aligned_zeros(n_members: int, n_stored: int) -> Singles:
+    """Weights that start on a cache line, so that no vector straddles two."""
+    block = np.zeros(n_members * n_stored + PADDING, np.float32)
+    skip = -block.ctypes.data % (4 * PADDING) // 4
+    return block[skip : skip + n_members * n_stored].reshape(n_members, n_stored)
+
+
+def aligned_copy(weights: Singles) -> Singles:
+    copy = aligned_zeros(*weights.shape)
+    copy[:] = weights
+    return copy
+
+
+class Block(NamedTuple):
+    """Where one matrix or bias lies in a member's stored weights."""
+
+    start: int
+    n_rows: int
+    n_columns: int
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.n_rows * _padded(self.n_columns)
+
+    def of(self, stored: NDArray[Any]) -> NDArray[Any]:
+        """A view, (..., n_rows, n_columns), of `stored`, (..., n_stored)."""
+        rows = stored[..., self.start : self.stop].reshape(*stored.shape[:-1], self.n_rows, -1)
+        return rows[..., : self.n_columns]
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """A multilayer perceptron whose first layer may also look up weight rows.
+
+    Hat level l reads the first `hat_columns[l]` dense inputs as ranks in [-0.5, 0.5] and has
+    2**l rows for each. Each of `n_categorical` codes picks one of `n_category_rows` rows.
+    """
+
+    n_dense: int
+    hidden_layer_sizes: tuple[int, ...]
+    n_outputs: int
+    activation: str
+    output: str
+    hat_columns: tuple[int, ...] = ()
+    n_categorical: int = 0
+    n_category_rows: int = 0
+    units_across_lanes: bool = False  # Needed when members' samples differ in size.
+
+    def __post_init__(self) -> None:
+        counts = (self.n_dense, self.n_categorical, self.n_category_rows, *self.hat_columns)
+        if not (
+            all(type(n) is int and n >= 0 for n in (*counts, *self.layer_sizes))
+            and min(self.n_terms, *self.layer_sizes) > 0
+            and self.activation in ACTIVATIONS
+            and self.output in OUTPUTS
+            and len(self.hat_columns) <= MAX_HAT_LEVELS
+            and all(n <= self.n_dense for n in self.hat_columns)
+            and self.n_categorical <= self.n_category_rows <= MAX_CATEGORY_ROWS
+        ):
+            raise ValueError(f"This is not a possible network: {self}.")
+        if self.n_stored > MAX_WEIGHTS:
+            raise ValueError(
+                f"hidden_layer_sizes={self.hidden_layer_sizes} needs {self.n_stored:,} weights a "
+                f"member on this input; the limit is {MAX_WEIGHTS:,}."
+            )
+
+    @cached_property
+    def layer_sizes(self) -> tuple[int, ...]:
+        return (*self.hidden_layer_sizes, self.n_outputs)
+
+    @cached_property
+    def n_terms(self) -> int:
+        """The first-layer rows that one example uses."""
+        return self.n_dense + sum(self.hat_columns) + self.n_categorical
+
+    @cached_property
+    def n_input_rows(self) -> int:
+        hat_rows = sum(n << level for level, n in enumerate(self.hat_columns))
+        return self.n_dense + hat_rows + self.n_category_rows
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        """Each layer's matrix and then its bias. An output layer above others is transposed."""
+        blocks: list[Block] = []
+        inputs = (self.n_input_rows, *self.hidden_layer_sizes)
+        for depth, shape in enumerate(zip(inputs, self.layer_sizes, strict=True)):
+            is_transposed = 0 < depth == len(self.hidden_layer_sizes)
+            start = blocks[-1].stop if blocks else 0
+            blocks.append(Block(start, *(shape[::-1] if is_transposed else shape)))
+            blocks.append(Block(blocks[-1].stop, 1, shape[1]))
+        return blocks
+
+    @property
+    def n_stored(self) -> int:
+        """Floats a member takes in memory, padding included."""
+        return self.blocks[-1].stop
+
+    @cached_property
+    def live(self) -> NDArray[np.intp]:
+        """The places in a member's stored weights that are not padding."""
+        places = np.arange(self.n_stored)
+        return np.concatenate([block.of(places).ravel() for block in self.blocks])
+
+    @cached_property
+    def cost(self) -> int:
+        """Multiply-adds in one forward pass."""
+        inputs = (self.n_terms, *self.hidden_layer_sizes)
+        return sum(a * b for a, b in zip(inputs, self.layer_sizes, strict=True))
+
+    @property
+    def activation_code(self) -> int:
+        return ACTIVATIONS.index(self.activation)
+
+    @property
+    def output_code(self) -> int:
+        return OUTPUTS.index(self.output)
+
+    def members_across_lanes(self, n_lanes: int) -> bool:
+        """Whether a vector should hold one unit of several members, not several units of one."""
+        if self.units_across_lanes or self.hat_columns or self.n_categorical:
+            return False
+        import os
+        if "LAY" in os.environ: return os.environ["LAY"] == "m"
+        return self.cost * n_lanes <= 16_000 or self.layer_sizes[0] < n_lanes
+
+    def coefs(self, stored: Singles) -> list[Singles]:
+        """Views of each layer's matrix, as (..., inputs, units)."""
+        views = [block.of(stored) for block in self.blocks[::2]]
+        if self.hidden_layer_sizes:
+            views[-1] = views[-1].swapaxes(-1, -2)
+        return views
+
+    def intercepts(self, stored: Singles) -> list[Singles]:
+        """Views of each layer's bias, as (..., units)."""
+        return [block.of(stored)[..., 0, :] for block in self.blocks[1::2]]
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Rows as the kernel reads them: inputs, then targets or one class label."""
+
+    values: Singles  # Spare rows follow the `n_rows` real ones: the kernel reads whole vectors.
+    n_rows: int
+    has_label: bool = False
+    weights: Floats | None = None  # Rows are sampled in proportion to these.
+
+    @classmethod
+    def zeros(
+        cls, n_rows: int, width: int, has_label: bool = False, weights: Floats | None = None
+    ) -> Self:
+        values = np.zeros((n_rows + -(-PADDING // width), width), np.float32)
+        return cls(values, n_rows, has_label, weights)
+
+    @classmethod
+    def stack(cls, *parts: NDArray[Any], weights: Floats | None = None) -> Self:
+        """Examples from 2-D arrays laid side by side."""
+        examples = cls.zeros(len(parts[0]), sum(p.shape[1] for p in parts), weights=weights)
+        np.concatenate(parts, axis=1, out=examples.table)
+        return examples
+
+    @property
+    def table(self) -> Singles:
+        return self.values[: self.n_rows]
+
+
+@dataclass(frozen=True, eq=False)
+class Networks:
+    """Trained members of one architecture."""
+
+    architecture: Architecture
+    weights: Singles = field(repr=False)  # (n_members, architecture.n_stored)
+
+    def __post_init__(self) -> None:
+        if self.weights.ctypes.data % (4 * PADDING):
+            object.__setattr__(self, "weights", aligned_copy(self.weights))
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Architecture, Singles]]:
+        return type(self), (self.architecture, self.weights)
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    @property
+    def cost(self) -> int:
+        """Multiply-adds to predict one row, with an allowance for each member's overhead."""
+        return len(self) * (self.architecture.cost + 500)
+
+    def add_outputs(
+        self, examples: Examples, rows: NDArray[np.int32], share: float, out: Floats
+    ) -> None:
+        """Adds `share` of each member's output to `out`: (members or 1, rows, outputs)."""
+        _kernel.core.predict(self.architecture, examples, self.weights, rows, share, out)
+
+    def predict_members(self, examples: Examples, rows: NDArray[np.int32]) -> Floats:
+        out = np.zeros((len(self), len(rows), self.architecture.n_outputs))
+        self.add_outputs(examples, rows, 1.0, out)
+        return out
+
+    def predict(self, examples: Examples, rows: NDArray[np.int32]) -> Floats:
+        """The members' average, (rows, outputs)."""
+        out = np.zeros((1, len(rows), self.architecture.n_outputs))
+        self.add_outputs(examples, rows, 1 / len(self), out)
+        return out[0]
+
+
+def predict_in_blocks(
+    task: Callable[[Examples, NDArray[np.int32]], NDArray[Any]],
+    examples: Examples,
+    cost_per_row: int,
+    n_jobs: int | None,
+) -> NDArray[Any]:
+    """Joins `task`'s results for blocks of rows along their first axis."""
+
+    def run(rows: slice) -> NDArray[Any]:
+        return task(examples, np.arange(rows.start, rows.stop, dtype=np.int32))
+
+    return np.concatenate(map_rows(run, examples.n_rows, cost_per_row, n_jobs))

@@ -1,0 +1,27 @@
+# Cython takes these types for scalars; the C compiler sees vectors of LANES values.
+# Constants must go through splat, or Cython would widen the expression to double.
+
+cdef extern from "_vec.h" nogil:
+    ctypedef float vec
+    ctypedef unsigned int uvec
+    enum:
+        LANES
+        FLUSH_SUBNORMALS
+
+    vec splat(float x)
+    uvec splat_bits(unsigned int x)
+    vec from_bits(uvec bits)
+    uvec to_bits(vec x)
+    uvec to_integer(vec x)
+    vec to_float(uvec x)
+    vec if_less(vec a, vec b, vec yes, vec no)
+    vec evens(vec a, vec b)
+    vec odds(vec a, vec b)
+    vec vmax(vec a, vec b)
+    vec vmin(vec a, vec b)
+    vec sum_lanes(vec x)
+    vec max_lanes(vec x)
+    float first_lane(vec x)
+    void prefetch(const void* address)
+    unsigned int get_float_mode()
+    void set_float_mode(unsigned int mode)
