@@ -1,0 +1,117 @@
+"""The training rule in plain float64 NumPy, one example at a time."""
+
+import numpy as np
+from scipy.special import expit, ndtri, softmax
+
+WEIGHTS, BOOTSTRAP, ORDER, NOISE = range(4)
+
+
+def smooth_relu(z):
+    gate = np.clip((z + 1) / 2, 0, 1)
+    return np.where(z < 1, gate**2, z), gate
+
+
+ACTIVATIONS = {
+    "logistic": lambda z: (expit(z), expit(z) * expit(-z)),
+    "tanh": lambda z: (np.tanh(z), 1 - np.tanh(z) ** 2),
+    "relu": lambda z: (np.maximum(z, 0), 1.0 * (z > 0)),
+    "smooth_relu": smooth_relu,
+}
+OUTPUTS = {"logistic": expit, "identity": lambda z: z, "softmax": softmax}
+
+
+def splitmix(seed, index):
+    z = (int(seed) + (int(index) + 1) * 0x9E3779B97F4A7C15) % 2**64
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
+    return z ^ z >> 31
+
+
+def epoch_order(seed, epoch, counts):
+    stream = splitmix(seed, ORDER + 2 * epoch)
+    order = np.repeat(np.arange(len(counts)), counts)
+    for i in range(len(order)):
+        j = (splitmix(stream, i // 2) >> 32 * (i % 2)) % 2**32 * (i + 1) >> 32
+        order[[i, j]] = order[[j, i]]
+    return order
+
+
+def epoch_noise(seed, epoch, n_steps, sources):
+    stream = splitmix(seed, NOISE + 2 * epoch)
+    keys = np.array([splitmix(stream, source) % 2**32 for source in sources], np.uint32)
+    h = keys + np.arange(n_steps, dtype=np.uint32)[:, None] * np.uint32(0x9E3779B9)
+    h = (h ^ h >> 16) * np.uint32(0x7FEB352D)
+    h = (h ^ h >> 15) * np.uint32(0x846CA68B)
+    return ndtri((h >> 8 | 1) / 2**24)
+
+
+def expand(architecture, row):
+    """The wide input that the kernel's look-ups stand for, and the term behind each element."""
+    dense = row[: architecture.n_dense]
+    values, terms = list(dense), list(range(len(dense)))
+    for level, n_columns in enumerate(architecture.hat_columns):
+        centres = (np.arange(2**level) + 0.5) / 2**level - 0.5
+        for rank in dense[:n_columns]:
+            values += list(np.maximum(1 - np.abs(rank - centres) * 2 ** (level + 1), 0))
+            terms += [terms[-1] + 1] * 2**level
+    codes = row[architecture.n_dense :][: architecture.n_categorical].astype(int)
+    owners = np.zeros(architecture.n_category_rows, int)
+    owners[codes] = len(set(terms)) + np.arange(len(codes))
+    values += list(np.bincount(codes, minlength=architecture.n_category_rows))
+    return np.array(values, float), np.array([*terms, *owners], int)
+
+
+def forward(architecture, coefs, intercepts, x):
+    """The output, each layer's input, and each hidden layer's slope."""
+    inputs, slopes = [x], []
+    for coef, intercept in zip(coefs[:-1], intercepts[:-1], strict=True):
+        out, slope = ACTIVATIONS[architecture.activation](inputs[-1] @ coef + intercept)
+        inputs.append(out)
+        slopes.append(slope)
+    return OUTPUTS[architecture.output](inputs[-1] @ coefs[-1] + intercepts[-1]), inputs, slopes
+
+
+def layers_of(architecture, weights):
+    return (
+        [coef.astype(float) for coef in architecture.coefs(weights)],
+        [intercept.astype(float) for intercept in architecture.intercepts(weights)],
+    )
+
+
+def train(members, index, X, Y, rule, rates):
+    """One member's coefs, intercepts, and MSE and VSE by epoch."""
+    shape, seed = members.architecture, members.seeds[index]
+    coefs, intercepts = layers_of(shape, members.weights[index])
+    mse, vse = [], []
+    for epoch, rate in enumerate(rates):
+        order = epoch_order(seed, epoch, members.counts[index])
+        noise = np.zeros((len(order), X.shape[1]))
+        if rule.sigma is not None:
+            draws = epoch_noise(seed, epoch, len(order), rule.noise_sources)
+            noise[:, : shape.n_dense] = rule.sigma * draws
+        squares = []
+        for row, eta in zip(order, noise, strict=True):
+            clean = forward(shape, coefs, intercepts, expand(shape, X[row])[0])[0]
+            x, terms = expand(shape, X[row] + eta)
+            noisy, inputs, slopes = forward(shape, coefs, intercepts, x)
+            e = Y[row] - (rule.lam * noisy + (1 - rule.lam) * clean)
+            squares.append(e**2)
+            bracket = 1
+            if mse:
+                bracket += 2 * rule.nu * (e**2 - mse[-1]) / (mse[-1] if rule.relative else 1)
+            delta = np.clip(e * bracket, -(rule.clip or np.inf), rule.clip or np.inf)
+            if np.abs(delta).max() < rule.negligible:
+                continue
+            step = rate * (1 if shape.output == "softmax" else 2) / max(1, rule.lam)
+            delta *= step / (1 + rule.damping * step * (1 + inputs[-1] @ inputs[-1]))
+            if shape.output == "logistic":
+                delta *= noisy * (1 - noisy)
+            inputs[0] = x * members.term_rates[index, terms]
+            for depth in reversed(range(len(coefs))):
+                below = coefs[depth] @ delta * slopes[depth - 1] if depth else None
+                coefs[depth] += np.outer(inputs[depth], delta)
+                intercepts[depth] += delta
+                delta = below
+        mse.append(np.mean(squares, axis=0))
+        vse.append(np.var(squares, axis=0))
+    return coefs, intercepts, np.array(mse), np.array(vse)

@@ -1,0 +1,223 @@
+"""The compiled rule against its NumPy twin and against finite differences."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from functools import cache
+from itertools import product
+
+import numpy as np
+import pytest
+import reference
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+from vmse import _kernel
+from vmse._members import Members, Rule, draw_bootstraps, draw_seeds, fan_in_limits, train_round
+from vmse._networks import Architecture, Examples, Networks
+
+N_ROWS = 9
+# Inputs, hidden layers and outputs, on both sides of 4, 8 and 16 lanes and of 8 vectors.
+SHAPES = [(3, (), 2), (15, (6,), 1), (17, (16, 5), 3), (4, (33, 17, 8), 17), (33, (131,), 5)]
+RULES = [(0, 0, 1), (1.5, 0, 1), (0, 0.3, 1), (0, 0.3, 0.1), (0.5, 0.1, 3), (1.5, 0, 4)]
+
+
+def train(examples, members, rule, rates, average=False):
+    return train_round(examples, lambda: None, members, rule, np.array(rates), average)
+
+
+def start(architecture, n_members, n_rows):
+    seeds = draw_seeds(5, n_members)
+    counts = draw_bootstraps(seeds, n_rows)
+    return Members.start(architecture, seeds, counts, fan_in_limits(architecture))
+
+
+def make_rule(n_inputs, nu, sigma, lam, **extras):
+    sigmas = np.linspace(sigma, 2 * sigma, n_inputs, dtype=np.float32) if sigma else None
+    return Rule(nu, lam, sigmas, np.arange(n_inputs, dtype=np.int32), **extras)
+
+
+def make_data(n_inputs, n_outputs, n_rows=N_ROWS):
+    rng = np.random.default_rng(n_inputs)
+    Y = rng.dirichlet(np.ones(max(n_outputs, 2)), n_rows)[:, :n_outputs]
+    return rng.uniform(-0.6, 0.6, (n_rows, n_inputs)).astype(np.float32), Y.astype(np.float32)
+
+
+def force_layout(monkeypatch, across_members):
+    monkeypatch.setattr(Architecture, "members_across_lanes", lambda *_: across_members)
+
+
+def assert_follows(trained, index, expected):
+    shape = trained.members.architecture
+    coefs, intercepts = reference.layers_of(shape, trained.members.weights[index])
+    for got, wanted in zip(coefs + intercepts, expected[0] + expected[1], strict=True):
+        assert_allclose(got, wanted, atol=2e-5)
+    assert_allclose(trained.mse[index], expected[2], rtol=1e-3, atol=1e-6)
+    assert_allclose(trained.vse[index], expected[3], rtol=1e-2, atol=1e-6)
+
+
+@cache
+def case(shape, activation, output, settings):
+    architecture = Architecture(*shape, activation, output)
+    X, Y = make_data(shape[0], shape[2])
+    members, rule, rates = start(architecture, 18, N_ROWS), make_rule(shape[0], *settings), [0.01] * 3
+    expected = {i: reference.train(members, i, X, Y, rule, rates) for i in (6, 17)}
+    return (Examples.stack(X, Y), members, rule, rates), expected
+
+
+@pytest.mark.parametrize("across_members", [False, True])
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_weights_follow_the_reference(level, monkeypatch, across_members, shape):
+    force_layout(monkeypatch, across_members)
+    for mix in product(reference.ACTIVATIONS, reference.OUTPUTS, RULES):
+        arguments, expected = case(shape, *mix)
+        trained = train(*arguments)
+        for index, wanted in expected.items():
+            assert_follows(trained, index, wanted)
+
+
+@pytest.mark.parametrize("across_members", [False, True])
+@pytest.mark.parametrize("n_rows", [1, 2, 3, 4, 5, 6, 7, 8, 600])
+def test_any_number_of_rows_follows_the_reference(level, monkeypatch, across_members, n_rows):
+    force_layout(monkeypatch, across_members)
+    X, Y = make_data(21, 2, n_rows)
+    members = start(Architecture(21, (19,), 2, "tanh", "identity"), 3, n_rows)
+    for rule in make_rule(21, 0.1, 0, 1), make_rule(21, 0.1, 0.1, 0.5):
+        trained = train(Examples.stack(X, Y), members, rule, [0.005] * 2)
+        assert_follows(trained, 2, reference.train(members, 2, X, Y, rule, [0.005] * 2))
+
+
+@pytest.mark.parametrize("hidden", [(), (20,), (32, 7)])
+@pytest.mark.parametrize(("n_dense", "hats", "n_codes"), [(3, (2, 2, 1), 2), (19, (18, 5), 17)])
+@pytest.mark.parametrize("settings", [(0, 0, 1), (0.3, 0.05, 0.5)])
+def test_lookups_equal_a_wide_input(level, hidden, n_dense, hats, n_codes, settings):
+    rng = np.random.default_rng(0)
+    shape = Architecture(n_dense, hidden, 3, "relu", "softmax", hats, n_codes, 3 * n_codes)
+    codes = rng.integers(3, size=(N_ROWS, n_codes)) + 3 * np.arange(n_codes)
+    X = np.hstack([rng.uniform(-0.5, 0.5, (N_ROWS, n_dense)), codes]).astype(np.float32)
+    X[:2, 0] = -0.5, 0.5
+    labels = rng.integers(3, size=N_ROWS)
+    examples = replace(Examples.stack(X, labels[:, None]), has_label=True)
+    members = start(shape, 3, N_ROWS)
+    members.term_rates[:] = rng.uniform(0, 2, members.term_rates.shape)
+    rule = make_rule(n_dense, *settings, relative=True, clip=0.7, damping=1.0, negligible=0.3)
+
+    trained = train(examples, members, rule, [0.2, 0.1, 0.1])
+
+    for index in range(3):
+        expected = reference.train(members, index, X, np.eye(3)[labels], rule, [0.2, 0.1, 0.1])
+        assert_follows(trained, index, expected)
+    outputs = Networks(shape, trained.averaged).predict_members(examples, np.arange(9, dtype="i4"))
+    wanted = [reference.forward(shape, *expected[:2], reference.expand(shape, x)[0])[0] for x in X]
+    assert_allclose(outputs[2], wanted, atol=2e-5)
+
+
+@pytest.mark.parametrize("activation", ["logistic", "tanh", "relu"])
+@pytest.mark.parametrize("output", ["logistic", "identity", "softmax"])
+@pytest.mark.parametrize("lam", [0.3, 1.0, 3.0])
+def test_the_update_is_the_gradient_with_f_of_x_held_fixed(level, activation, output, lam):
+    shape = Architecture(3, (4, 3), 2, activation, output)
+    X, Y = make_data(3, 2, n_rows=1)
+    nu, mse, rate = (0 if output == "softmax" else 2.0), np.array([[0.1, 0.3]]), 0.5
+    rule = make_rule(3, nu, 0.5, lam)
+    members = replace(start(shape, 1, 1), previous_mse=mse)
+    members.weights[:] *= 2
+    noisy_x = X[0] + rule.sigma * reference.epoch_noise(members.seeds[0], 0, 1, range(3))[0]
+    before = members.weights[0].astype(float)
+
+    def f(weights, x):
+        return reference.forward(shape, *reference.layers_of(shape, weights), x)[0]
+
+    def cost(weights, held):
+        blend = lam * f(weights, noisy_x) + (1 - lam) * f(before if held else weights, X[0])
+        if output == "softmax":
+            # Cross-entropy against the target that leaves this same error.
+            target = Y[0] + (1 - lam) * (f(before, noisy_x) - f(before if held else weights, X[0]))
+            return -lam * target @ np.log(f(weights, noisy_x))
+        squares = (Y[0] - blend) ** 2
+        return np.sum(squares + nu * (squares - mse[0]) ** 2)
+
+    def descent(held):
+        nudges = 1e-6 * np.eye(len(before))[shape.live]
+        slopes = [(cost(before + h, held) - cost(before - h, held)) / 2e-6 for h in nudges]
+        return -rate * np.array(slopes) / (lam * max(1, lam))
+
+    update = (train(Examples.stack(X, Y), members, rule, [rate]).averaged[0] - before)[shape.live]
+
+    assert np.abs(update).max() > 1e-3
+    assert_allclose(update, descent(held=True), rtol=1e-3, atol=1e-5)
+    if lam != 1:
+        assert not np.allclose(update, descent(held=False), rtol=1e-2, atol=1e-4)
+
+
+def test_rounds_resume_exactly(level):
+    X, Y = make_data(5, 2, 40)
+    examples, rule = Examples.stack(X, Y), make_rule(5, 1.0, 0.2, 0.5)
+    members = start(Architecture(5, (7,), 2, "tanh", "identity"), 3, 40)
+    halfway = train(examples, members, rule, [0.01] * 2).members
+    whole = train(examples, members, rule, [0.01] * 5)
+    assert_array_equal(train(examples, halfway, rule, [0.01] * 3).averaged, whole.averaged)
+
+
+@pytest.mark.parametrize("across_members", [False, True])
+def test_averaged_weights_are_the_mean_of_the_snapshots(level, monkeypatch, across_members):
+    force_layout(monkeypatch, across_members)
+    examples = Examples.stack(*make_data(5, 2))
+    members = start(Architecture(5, (7,), 2, "tanh", "identity"), 3, N_ROWS)
+    snapshots = [train(examples, members, Rule(), [0.05] * n).averaged for n in (1, 2, 3)]
+    averaged = train(examples, members, Rule(), [0.05] * 3, average=True).averaged
+    assert_allclose(averaged, np.mean(snapshots, axis=0), atol=1e-6)
+
+
+def test_rows_come_up_in_proportion_to_their_weight(level):
+    weights = np.array([1e-4, 1.0, 3.0, 0.5, 10.0])
+    examples = Examples.stack(np.zeros((5, 1)), np.eye(5), weights=weights)
+    shape = Architecture(1, (), 5, "relu", "identity")
+    members = Members.start(shape, draw_seeds(0, 1), np.ones((1, 5), "u1"), 0 * fan_in_limits(shape))
+    # With zero weights and no learning, output k's MSE is the share of steps that saw row k.
+    shares = train(examples, members, Rule(), [0.0] * 2000).mse[0].mean(axis=0)
+    assert_allclose(shares, weights / weights.sum(), atol=0.005)
+
+
+def test_noise_is_independent_and_normal():
+    noise = np.vstack([reference.epoch_noise(1, epoch, 5000, range(4)) for epoch in range(4)])
+    assert stats.kstest(noise.ravel(), "norm").pvalue > 0.01
+    neighbours = np.hstack([noise[1:], noise[:-1]])
+    assert np.abs(np.corrcoef(neighbours.T) - np.eye(8)).max() < 0.03
+
+
+@given(st.integers(0, 2**32), st.integers(1, 300))
+def test_a_bootstrap_draws_as_many_rows_as_there_are(seed, n_rows):
+    assert (draw_bootstraps(draw_seeds(seed, 3), n_rows).sum(axis=1) == n_rows).all()
+
+
+def test_the_kernel_refuses_arrays_that_do_not_fit():
+    shape = Architecture(5, (40,), 2, "tanh", "identity")
+    networks = Networks(shape, start(shape, 1, N_ROWS).weights)
+    with pytest.raises(ValueError, match="examples"):
+        networks.predict(Examples.zeros(3, 4), np.arange(3, dtype="i4"))
+    with pytest.raises(ValueError, match="rows"):
+        networks.predict(Examples.zeros(3, 5), np.arange(4, dtype="i4"))
+
+
+def import_with(level, prelude=""):
+    code = f"import sys, types\n{prelude}\nimport vmse\nprint(vmse.simd_level())"
+    environment = {**os.environ, "VMSE_SIMD": level}
+    return subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
+
+
+def test_the_level_can_be_forced(level):
+    assert import_with(level).stdout.strip() == level
+
+
+def test_the_default_is_the_widest_level():
+    assert import_with("").stdout.strip() == _kernel.available_levels()[-1]
+
+
+def test_an_impossible_level_is_a_clear_error():
+    assert "VMSE_SIMD='mmx' is not a CPU level" in import_with("mmx").stderr
+    old_cpu = "sys.modules['vmse._cpu'] = types.SimpleNamespace(runnable_levels=lambda: ['baseline'])"
+    assert "VMSE_SIMD='avx2' cannot run on this CPU" in import_with("avx2", old_cpu).stderr
