@@ -53,11 +53,11 @@ cdef struct Learner:
     uvec* dropout_keys
     # A value per first-layer term.
     vec* term_rates
-    vec* changes  # With the first layer's delta, the update that is still to be applied.
+    # The first layer's last update, spare terms times delta, is still to be applied.
     bint update_is_pending
     # Each lane's rows for this epoch.
-    int32_t* orders[LANES]
-    Py_ssize_t n_steps
+    int32_t* orders
+    Py_ssize_t order_stride, n_steps
 
 
 cdef inline void perturb(Network* net, Learner* learner, uint32_t step) noexcept nogil:
@@ -107,48 +107,45 @@ cdef inline vec top_input_norm(Network* net, Layout layout) noexcept nogil:
     return total + sum_units(squares, layout)
 
 
+cdef inline void add(vec* total, const vec* values, Py_ssize_t n_vecs) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(n_vecs):
+        total[j] = total[j] + values[j]
+
+
 cdef inline void backpropagate(Network* net, Learner* learner, Layout layout) noexcept nogil:
     """Passes the output's delta down the layers and updates each one on the way."""
     cdef Layer* layer
     cdef Layer* below
     cdef Py_ssize_t depth, j
-    for depth in range(net.n_layers - 1, -1, -1):
+    for depth in range(net.n_layers - 1, 0, -1):
         layer = net.layers + depth
-        for j in range(layer.n_vecs):
-            layer.bias[j] = layer.bias[j] + layer.delta[j]
-        if depth == 0:
-            break
         below = layer - 1
         if layer.rows_are_outputs:
-            combine_rows(layer.matrix, layer.delta, NULL, below.delta, layout)
+            combine_rows(layer.matrix, layer.delta, NULL, below.slope, below.delta, layout)
             update_rows(layer.matrix, layer.delta, below.out, layout)
         else:
-            dot_rows(
-                layer.matrix, layer.delta, below.out, net.unit_numbers, below.delta, True, layout
-            )
-        for j in range(below.n_vecs):
-            below.delta[j] = below.delta[j] * below.slope[j]
+            dot_rows(layer.matrix, layer.delta, below.out, net.unit_numbers, below.slope,
+                     below.delta, True, layout)
+        add(layer.bias, layer.delta, layer.n_vecs)
 
-    for j in range(layer.n_input_vecs):
-        learner.changes[j] = net.terms[j] * learner.term_rates[j]
+    add(net.layers.bias, net.layers.delta, net.layers.n_vecs)
+    if learner.term_rates != NULL:
+        for j in range(net.layers.n_input_vecs):
+            net.terms[j] = net.terms[j] * learner.term_rates[j]
     learner.update_is_pending = True
-    if net.has_lookups:
-        apply_pending_update(net, learner, layout)
 
 
 cdef inline void apply_pending_update(Network* net, Learner* learner, Layout layout) noexcept nogil:
-    if not learner.update_is_pending:
-        return
-    learner.update_is_pending = False
-    if layout == UNITS and net.has_lookups:
-        update_rows(net.layers.matrix, learner.changes, net.layers.delta, LOOKUPS)
-    else:
-        update_rows(net.layers.matrix, learner.changes, net.layers.delta, layout)
+    if learner.update_is_pending:
+        update_rows(net.layers.matrix, net.spare_terms, net.layers.delta, layout)
+        learner.update_is_pending = False
 
 
-cdef inline void learn_example(
+cdef inline void forward_passes(
     Network* net, Learner* learner, uint32_t step, Layout layout
 ) noexcept nogil:
+    """f(x) if the rule needs it, and then f(x + eta)."""
     cdef Layer* first = net.layers
     cdef Layer* top = net.layers + net.n_layers - 1
     cdef bint is_clean_pass = learner.needs_clean_pass
@@ -158,43 +155,61 @@ cdef inline void learn_example(
             perturb(net, learner, step)
         if learner.update_is_pending:
             # The last update rides on this forward pass, so the weights are read only once.
-            sweep(first.matrix, learner.changes, first.delta, net.terms, first.bias, first.out,
-                  True, True, layout)
+            sweep(first.matrix, net.spare_terms, first.delta, net.terms, first.bias, NULL,
+                  first.out, True, True, layout)
             learner.update_is_pending = False
         else:
             first_layer(net, layout)
         upper_layers(net, learner.dropout, learner.dropout_keys, step, layout)
         if not is_clean_pass:
-            break
+            return
         # f(x) is kept as a number, and the next pass overwrites all that its gradient needs.
         for k in range(top.n_vecs):
             learner.clean_output[k] = top.out[k]
         is_clean_pass = False
 
-    cdef vec size = set_output_delta(net, learner, layout)
-    if layout == UNITS and learner.negligible and first_lane(max_lanes(size)) < learner.negligible:
-        return
-    backpropagate(net, learner, layout)
+
+cdef inline void load_step(
+    Network* net, Learner* learner, Py_ssize_t step, Layout layout
+) noexcept nogil:
+    cdef const float* rows[LANES]
+    cdef const float* upcoming
+    cdef const int32_t* order = learner.orders + step
+    cdef Py_ssize_t lane, column, team_size = LANES if layout == MEMBERS else 1
+    for lane in range(team_size):
+        rows[lane] = net.examples + order[lane * learner.order_stride] * net.width
+    load_example(net, rows, net.width, layout)
+    if learner.prefetches:
+        order += PREFETCH_DISTANCE
+        for lane in range(team_size):
+            upcoming = net.examples + order[lane * learner.order_stride] * net.width
+            for column in range(0, min(net.width + 15, 128), 16):
+                prefetch(upcoming + column)
 
 
 cdef inline void learn_steps(
     Network* net, Learner* learner, Py_ssize_t start, Py_ssize_t stop, Layout layout
 ) noexcept nogil:
-    cdef const float* rows[LANES]
-    cdef const float* upcoming
-    cdef Py_ssize_t step, lane, column
-    cdef Py_ssize_t team_size = LANES if layout == MEMBERS else 1
+    cdef Py_ssize_t step
+    cdef vec size
+    load_step(net, learner, start, layout)
+    turn_to_next_example(net)
     for step in range(start, stop):
-        for lane in range(team_size):
-            rows[lane] = net.examples + learner.orders[lane][step] * net.width
-        if learner.prefetches and step + PREFETCH_DISTANCE < learner.n_steps:
-            for lane in range(team_size):
-                upcoming = net.examples + learner.orders[lane][step + PREFETCH_DISTANCE] * net.width
-                for column in range(0, min(net.width + 15, 128), 16):
-                    prefetch(upcoming + column)
-        load_example(net, rows, net.width, layout)
-        learn_example(net, learner, <uint32_t>step, layout)
+        forward_passes(net, learner, <uint32_t>step, layout)
+        # Here the core would idle, waiting for the output, so the next example loads for free.
+        load_step(net, learner, step + 1, layout)
+        size = set_output_delta(net, learner, layout)
+        if not is_negligible(size, learner.negligible, layout):
+            backpropagate(net, learner, layout)
+        turn_to_next_example(net)
+        if layout == UNITS and net.has_lookups:
+            # The next example has other rows, so its forward pass cannot carry this update.
+            apply_pending_update(net, learner, LOOKUPS)
     apply_pending_update(net, learner, layout)
+
+
+cdef inline bint is_negligible(vec size, float limit, Layout layout) noexcept nogil:
+    return layout == UNITS and limit > 0 and first_lane(max_lanes(size)) < limit
 
 
 cdef void learn_stretch(
@@ -250,8 +265,6 @@ cdef class Trainer(Team):
         learner.sigma = self.buffer(net.n_dense)
         learner.noise_keys = <uvec*>self.buffer(net.n_dense)
         learner.dropout_keys = <uvec*>self.buffer(net.widest)
-        learner.term_rates = self.buffer(net.layers.n_inputs)
-        learner.changes = self.buffer(net.layers.n_inputs)
         if learner.perturbs:
             self.noise_sources = rule.noise_sources
             require(len(rule.sigma) == len(rule.noise_sources) == net.n_dense, "sigma")
@@ -266,8 +279,7 @@ cdef class Trainer(Team):
             list_rows(
                 &self.counts[self.members[lane], 0], self.counts.shape[1], &self.samples[lane, 0]
             )
-        for lane in range(LANES):
-            learner.orders[lane] = &self.orders[lane % self.n_members, 0]
+        learner.orders, learner.order_stride = &self.orders[0, 0], self.orders.shape[1]
         self.n_snapshots = 0
         if self.averages:
             memset(self.weight_sum, 0, self.n_floats * sizeof(float))
@@ -309,9 +321,9 @@ cdef class Trainer(Team):
             rows = &self.samples[lane, 0]
             if self.row_weights is not None:
                 sample_by_weight(rows, learner.n_steps, &self.row_weights[0],
-                                 to_unit(draw(seed, learner.n_steps)), learner.orders[lane])
-                rows = learner.orders[lane]
-            shuffle(rows, learner.n_steps, seed, learner.orders[lane])
+                                 to_unit(draw(seed, learner.n_steps)), &self.orders[lane, 0])
+                rows = &self.orders[lane, 0]
+            shuffle(rows, learner.n_steps, seed, &self.orders[lane, 0])
 
             seed = draw(self.seeds[member], NOISE + streams)
             if learner.perturbs:
@@ -406,19 +418,22 @@ def train(
     trainer.seeds, trainer.counts, trainer.row_weights = seeds, counts, examples.weights
     trainer.previous_mse, trainer.mse, trainer.vse = previous_mse, mse, vse
     trainer.learner.prefetches = examples.values.size > CACHED_FLOATS
+    if (term_rates != 1).any():
+        trainer.learner.term_rates = trainer.buffer(trainer.net.layers.n_inputs)
     trainer.averages = averaged is not None
     trainer.stretch = max(1, min(
         LONGEST_STRETCH, rule.stretch, WORK_PER_POLL // trainer.work_per_example
     ))
     weight_sum = trainer.allocate(trainer.n_floats if trainer.averages else 1)
     trainer.weight_sum = address_of(weight_sum)
-    shape = (min(team_size, n_members), sample_sizes.max() + 4)
+    shape = (team_size, sample_sizes.max() + PREFETCH_DISTANCE + 1)
     trainer.samples, trainer.orders = np.empty(shape, np.int32), np.zeros(shape, np.int32)
 
     for first in range(0, n_members, team_size):
         team = slice(first, first + team_size)
         trainer.load_weights(weights[team])
-        trainer.spread(term_rates[team], trainer.learner.term_rates)
+        if trainer.learner.term_rates != NULL:
+            trainer.spread(term_rates[team], trainer.learner.term_rates)
         for lane in range(trainer.n_members):
             trainer.members[lane] = first + lane
         trainer.learner.n_steps = sample_sizes[first]
@@ -442,6 +457,7 @@ cdef inline void predict_rows(
         for lane in range(team_size):
             sources[lane] = net.examples + rows[i] * net.width
         load_example(net, sources, net.n_dense, layout)
+        turn_to_next_example(net)
         first_layer(net, layout)
         upper_layers(net, 0, NULL, 0, layout)
         for lane in range(n_members if layout == MEMBERS else 1):

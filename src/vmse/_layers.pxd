@@ -22,6 +22,8 @@ cdef struct Matrix:
     Py_ssize_t n_rows  # The rows that one example uses.
     Py_ssize_t n_vecs  # Vectors in a row.
     Py_ssize_t stride
+    # Stored block after block, in the order of `sweep`. Strided blocks ran at half the speed.
+    bint in_panels
     uint32_t* offsets  # For LOOKUPS: where each of those rows starts.
 
 
@@ -69,36 +71,42 @@ cdef inline void load_columns(
 
 cdef inline void sweep_block(
     Matrix m, Py_ssize_t start, const vec* changes, const vec* delta,
-    const vec* factors, const vec* bias, vec* out,
+    const vec* factors, const vec* bias, const vec* scale, vec* out,
     int width, bint update, bint combine, Layout layout,
 ) noexcept nogil:
     """`sweep` on `width` vectors of each row, held in registers."""
     cdef vec[8] sums, deltas
     # Narrow blocks take several rows at once, or each multiply-add would wait for the last.
-    cdef int depth = 1 if width > 4 else 2 if width > 1 else 4
+    cdef int depth = 1 if width > (2 if update else 4) else 2 if width > 1 else 4
     cdef Py_ssize_t i = 0
     cdef int j, k
+    if layout == MEMBERS and m.in_panels:
+        m.weights += start * m.n_rows * LANES
+        m.stride = width * LANES
+    else:
+        m.weights += start * LANES
     for k in range(width * depth):
         sums[k] = splat(0)
+    if bias != NULL:
+        for k in range(width):
+            sums[k] = bias[start + k]
     if update:
         for k in range(width):
             deltas[k] = delta[start + k]
     while i + depth <= m.n_rows:
         for j in range(depth):
-            sweep_row(row_at(m, i + j, layout) + start, i + j, changes, deltas, factors,
+            sweep_row(row_at(m, i + j, layout), i + j, changes, deltas, factors,
                       sums + j * width, width, update, combine, layout)
         i += depth
     while i < m.n_rows:
-        sweep_row(row_at(m, i, layout) + start, i, changes, deltas, factors,
+        sweep_row(row_at(m, i, layout), i, changes, deltas, factors,
                   sums, width, update, combine, layout)
         i += 1
     if combine:
         for k in range(width):
-            if bias != NULL:
-                sums[k] = sums[k] + bias[start + k]
             for j in range(1, depth):
                 sums[k] = sums[k] + sums[j * width + k]
-            out[start + k] = sums[k]
+            out[start + k] = sums[k] if scale == NULL else sums[k] * scale[start + k]
 
 
 cdef inline void sweep_row(
@@ -120,38 +128,54 @@ cdef inline void sweep_row(
             sums[k] = sums[k] + factor * weight
 
 
+cdef inline int widest_block(bint is_fused) noexcept nogil:
+    """A fused block holds a sum and a delta for each vector, and only AVX-512 has 32 registers."""
+    return 6 if is_fused and LANES < 16 else 8
+
+
 cdef inline void sweep(
-    Matrix m, const vec* changes, const vec* delta, const vec* factors, const vec* bias, vec* out,
+    Matrix m, const vec* changes, const vec* delta,
+    const vec* factors, const vec* bias, const vec* scale, vec* out,
     bint update, bint combine, Layout layout,
 ) noexcept nogil:
     """One pass over the rows, to update them, to combine them, or both.
 
-    update: row i += changes[i] * delta.    combine: out = bias + sum of factors[i] * row i.
+    update: row i += changes[i] * delta.
+    combine: out = (bias + the sum of factors[i] * row i) * scale, where either may be NULL.
     """
-    cdef Py_ssize_t at = 0
-    while m.n_vecs - at >= 8:
-        sweep_block(m, at, changes, delta, factors, bias, out, 8, update, combine, layout)
-        at += 8
-    if m.n_vecs & 4:
-        sweep_block(m, at, changes, delta, factors, bias, out, 4, update, combine, layout)
-        at += 4
-    if m.n_vecs & 2:
-        sweep_block(m, at, changes, delta, factors, bias, out, 2, update, combine, layout)
-        at += 2
-    if m.n_vecs & 1:
-        sweep_block(m, at, changes, delta, factors, bias, out, 1, update, combine, layout)
+    cdef Py_ssize_t at = 0, width
+    while at < m.n_vecs:
+        width = min(m.n_vecs - at, widest_block(layout == MEMBERS or (update and combine)))
+        # Each branch compiles the block for a constant width, so that it unrolls.
+        if width == 1:
+            sweep_block(m, at, changes, delta, factors, bias, scale, out, 1, update, combine, layout)
+        elif width == 2:
+            sweep_block(m, at, changes, delta, factors, bias, scale, out, 2, update, combine, layout)
+        elif width == 3:
+            sweep_block(m, at, changes, delta, factors, bias, scale, out, 3, update, combine, layout)
+        elif width == 4:
+            sweep_block(m, at, changes, delta, factors, bias, scale, out, 4, update, combine, layout)
+        elif width == 5:
+            sweep_block(m, at, changes, delta, factors, bias, scale, out, 5, update, combine, layout)
+        elif width == 6:
+            sweep_block(m, at, changes, delta, factors, bias, scale, out, 6, update, combine, layout)
+        elif width == 7:
+            sweep_block(m, at, changes, delta, factors, bias, scale, out, 7, update, combine, layout)
+        elif width == 8:
+            sweep_block(m, at, changes, delta, factors, bias, scale, out, 8, update, combine, layout)
+        at += width
 
 
 cdef inline void combine_rows(
-    Matrix m, const vec* factors, const vec* bias, vec* out, Layout layout
+    Matrix m, const vec* factors, const vec* bias, const vec* scale, vec* out, Layout layout
 ) noexcept nogil:
-    sweep(m, NULL, NULL, factors, bias, out, False, True, layout)
+    sweep(m, NULL, NULL, factors, bias, scale, out, False, True, layout)
 
 
 cdef inline void update_rows(
     Matrix m, const vec* changes, const vec* delta, Layout layout
 ) noexcept nogil:
-    sweep(m, changes, delta, NULL, NULL, NULL, True, False, layout)
+    sweep(m, changes, delta, NULL, NULL, NULL, NULL, True, False, layout)
 
 
 cdef inline void dot_block(
@@ -183,11 +207,18 @@ cdef inline vec fold(vec a, vec b) noexcept nogil:
     return evens(a, b) + odds(a, b)
 
 
+cdef inline vec finished(vec total, vec finish, bint is_backward) noexcept nogil:
+    return total * finish if is_backward else total + finish
+
+
 cdef inline void dot_rows(
-    Matrix m, const vec* x, const vec* changes, const vec* lane_numbers, vec* out,
-    bint update, Layout layout,
+    Matrix m, const vec* x, const vec* changes, const vec* lane_numbers,
+    const vec* finish, vec* out, bint update, Layout layout,
 ) noexcept nogil:
-    """out[i] = row i . x, and then, if `update`, row i += changes[i] * x."""
+    """Forward: out[i] = row i . x + finish[i].
+
+    Backward, with `update`: out[i] = row i . x * finish[i], and then row i += changes[i] * x.
+    """
     cdef vec[4] sums
     cdef vec[4] quads
     cdef vec result
@@ -196,22 +227,20 @@ cdef inline void dot_rows(
         while i + 4 <= m.n_rows:
             dot_block(m, i, x, changes, sums, 4, update, layout)
             for j in range(4):
-                out[i + j] = sums[j]
+                out[i + j] = finished(sums[j], finish[i + j], update)
             i += 4
         for j in range(i, m.n_rows):
             dot_block(m, j, x, changes, sums, 1, update, layout)
-            out[j] = sums[0]
+            out[j] = finished(sums[0], finish[j], update)
         return
 
     for first from 0 <= first < m.n_rows by LANES:
         if m.n_rows - first < 4:
             result = splat(0)
-            for j in range(m.n_rows - first):
+            for j in range(m.n_rows - first - 1, -1, -1):
                 dot_block(m, first + j, x, changes, sums, 1, update, layout)
-                result = if_less(lane_numbers[0], splat(j), result, sum_lanes(sums[0]))
-            out[first // LANES] = if_less(
-                lane_numbers[0], splat(m.n_rows - first), result, splat(0)
-            )
+                result = if_less(splat(j), lane_numbers[0], result, sum_lanes(sums[0]))
+            out[first // LANES] = finished(result, finish[first // LANES], update)
             break
         # Folding LANES rows together costs a third of summing each one's lanes.
         for j in range(LANES // 4):
@@ -225,7 +254,7 @@ cdef inline void dot_rows(
             quads[0] = fold(quads[0], quads[1])
         if LANES > 8:
             quads[0] = fold(quads[0], fold(quads[2], quads[3]))
-        out[first // LANES] = quads[0]
+        out[first // LANES] = finished(quads[0], finish[first // LANES], update)
 
 
 cdef inline void dot_last_rows(

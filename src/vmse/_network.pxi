@@ -1,6 +1,6 @@
 # A team of networks in memory, and its forward pass. Part of _core.pyx.
 
-from vmse._layers cimport Matrix, combine_rows, load_columns, max_units
+from vmse._layers cimport Matrix, combine_rows, load_columns, max_units, widest_block
 from vmse._math cimport exp, logistic
 from vmse._vec cimport splat_bits, to_float, to_integer, vmin, to_bits, from_bits
 
@@ -39,10 +39,12 @@ cdef struct Network:
     # An example is `width` floats: dense inputs, category codes, then targets or a class label.
     const float* examples
     const float* example
+    const float* next_example
     Py_ssize_t width, n_dense, n_dense_vecs, n_categorical, n_category_rows
     bint has_label
     # The first layer's inputs: dense inputs, then hats level by level, then categories.
     vec* terms
+    vec* spare_terms  # The last example's until its update is applied, and then the next one's.
     bint has_lookups
     Py_ssize_t n_hat_levels
     Py_ssize_t hat_columns[MAX_HAT_LEVELS]
@@ -51,22 +53,27 @@ cdef struct Network:
 cdef inline void load_example(
     Network* net, const float** rows, Py_ssize_t n_columns, Layout layout
 ) noexcept nogil:
+    """Reads each member's next example into the spare terms."""
     cdef Py_ssize_t j
     if layout == MEMBERS:
-        load_columns(rows, n_columns, net.terms)
+        load_columns(rows, n_columns, net.spare_terms)
         return
-    net.example = rows[0]
+    net.next_example = rows[0]
     for j in range(net.n_dense_vecs):
-        net.terms[j] = (<const vec*>rows[0])[j]
+        net.spare_terms[j] = (<const vec*>rows[0])[j]
+
+
+cdef inline void turn_to_next_example(Network* net) noexcept nogil:
+    net.terms, net.spare_terms = net.spare_terms, net.terms
+    net.layers.inputs, net.example = net.terms, net.next_example
 
 
 cdef inline vec target(Network* net, Py_ssize_t k, Layout layout) noexcept nogil:
     """Vector k of the current example's targets."""
-    cdef const vec* targets = (
-        net.terms + net.n_dense if layout == MEMBERS
-        else <const vec*>(net.example + net.n_dense + net.n_categorical)
-    )
+    cdef const vec* targets = <const vec*>(net.example + net.n_dense + net.n_categorical)
     cdef vec label
+    if layout == MEMBERS:
+        targets = net.terms + net.n_dense
     if not net.has_label:
         return targets[k]
     label = targets[0] if layout == MEMBERS else splat((<const float*>targets)[0])
@@ -105,9 +112,9 @@ cdef inline void first_layer(Network* net, Layout layout) noexcept nogil:
     cdef Layer* first = net.layers
     if layout == UNITS and net.has_lookups:
         look_up_rows(net)
-        combine_rows(first.matrix, net.terms, first.bias, first.out, LOOKUPS)
+        combine_rows(first.matrix, net.terms, first.bias, NULL, first.out, LOOKUPS)
     else:
-        combine_rows(first.matrix, net.terms, first.bias, first.out, layout)
+        combine_rows(first.matrix, net.terms, first.bias, NULL, first.out, layout)
 
 
 cdef inline void activate(Network* net, Layer* layer, Layout layout) noexcept nogil:
@@ -177,11 +184,10 @@ cdef inline void upper_layers(
             drop_units(layer, dropout, keys, step + (depth << 27))
         layer += 1
         if layer.rows_are_outputs:
-            dot_rows(layer.matrix, layer.inputs, NULL, net.unit_numbers, layer.out, False, layout)
-            for k in range(layer.n_vecs):
-                layer.out[k] = layer.out[k] + layer.bias[k]
+            dot_rows(layer.matrix, layer.inputs, NULL, net.unit_numbers, layer.bias, layer.out,
+                     False, layout)
         else:
-            combine_rows(layer.matrix, layer.inputs, layer.bias, layer.out, layout)
+            combine_rows(layer.matrix, layer.inputs, layer.bias, NULL, layer.out, layout)
     if net.output == SOFTMAX_OUTPUT:
         softmax(net, layer, layout)
     elif net.output == LOGISTIC_OUTPUT:
@@ -200,6 +206,14 @@ cdef float* address_of(float[::1] array):
 
 cdef Py_ssize_t round_up(Py_ssize_t n, Py_ssize_t multiple) noexcept nogil:
     return (n + multiple - 1) // multiple * multiple
+
+
+cdef in_panels(places, Matrix first):
+    """Reorders the first matrix's part of `places` into the blocks that `sweep` visits."""
+    rows = places[:first.n_rows * first.n_vecs].reshape(first.n_rows, first.n_vecs)
+    width = widest_block(True)
+    panels = [rows[:, start:start + width].ravel() for start in range(0, first.n_vecs, width)]
+    return np.concatenate([*panels, places[rows.size:]])
 
 
 cdef class Team:
@@ -238,13 +252,14 @@ cdef class Team:
 
         net.widest = max(architecture.layer_sizes)
         n_columns = max(architecture.n_terms, net.width, net.widest)
-        net.terms = self.buffer(n_columns)
+        net.terms, net.spare_terms = self.buffer(n_columns), self.buffer(n_columns)
         net.unit_numbers = self.buffer(n_columns)
         for i in range(self.count_vecs(n_columns) * LANES):
             (<float*>net.unit_numbers)[i] = i // net.team_size
         self.lay_out(architecture)
         if net.team_size > 1:
-            self.live = architecture.live
+            net.layers.matrix.in_panels = True
+            self.live = in_panels(architecture.live, net.layers.matrix)
             self.packed = self.allocate(self.n_floats)
             self.point_at(address_of(self.packed))
 

@@ -147,9 +147,8 @@ class Architecture:
         """Whether a vector should hold one unit of several members, not several units of one."""
         if self.units_across_lanes or self.hat_columns or self.n_categorical:
             return False
-        import os
-        if "LAY" in os.environ: return os.environ["LAY"] == "m"
-        return self.cost * n_lanes <= 16_000 or self.layer_sizes[0] < n_lanes
+        # Measured: members win while a team's weights fit in L2, or units would leave lanes idle.
+        return self.cost <= 4000 or max(self.layer_sizes) < n_lanes
 
     def coefs(self, stored: Singles) -> list[Singles]:
         """Views of each layer's matrix, as (..., inputs, units)."""
