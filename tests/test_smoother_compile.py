@@ -14,7 +14,7 @@ from vmse.datasets import load_motorcycle
 
 @pytest.fixture
 def short_training(monkeypatch):
-    for name in ("_ONE_COLUMN_PLANS", "_MANY_COLUMN_PLANS"):
+    for name in ("_ONE_COLUMN_PLANS", "_FEW_COLUMN_PLANS", "_MANY_COLUMN_PLANS"):
         monkeypatch.setattr(_compile, name, (getattr(_compile, name)[0]._replace(steps=2**16),))
 
 
@@ -41,7 +41,7 @@ class TestWithShortTraining:
         assert compiled.trained_on_ == "data"
         np.testing.assert_allclose(compiled.predict(X), 0.9, atol=0.05)
 
-    @pytest.mark.parametrize("n_columns", [1, 3])
+    @pytest.mark.parametrize("n_columns", [1, 2, 4])
     def test_a_self_tuned_smoother_compiles_and_holds_on_new_rows(self, n_columns):
         rng = np.random.default_rng(0)
         X, new = rng.random((2, 200, n_columns)) * 1e5 + 1e9

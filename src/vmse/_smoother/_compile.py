@@ -20,6 +20,8 @@ _NOISE_REACH = 4.0
 _NO_KNEE = 1e150
 _LEAST_EPOCH = 2**14
 _N_CHECKED = 2**13
+_N_NEIGHBOURS = 20
+_SCATTER = 0.6
 _GOOD_SHARE_OF_TOLERANCE = 0.75
 
 
@@ -36,7 +38,8 @@ _ONE_COLUMN_PLANS = (
     Plan((16,), 11, 2**21, 0.05),
     Plan((16,), 15, 2**22, 0.05),
 )
-_MANY_COLUMN_PLANS = (Plan((64, 32), 0, 2**20, 0.02), Plan((128, 64), 6, 2**22, 0.02))
+_FEW_COLUMN_PLANS = (Plan((64, 32), 0, 2**20, 0.02), Plan((128, 64), 6, 2**22, 0.02))
+_MANY_COLUMN_PLANS = (Plan((64, 32), 0, 2**20, 0.02), Plan((128, 64), 0, 2**22, 0.02))
 
 
 class Lesson(NamedTuple):
@@ -96,7 +99,8 @@ def _curriculum(
     curve: Curve, bounds: tuple[float, float], rng: np.random.Generator
 ) -> Iterator[tuple[Lesson, Plan]]:
     """The paper's rule on the data first; then the closed form, the target that it implies."""
-    plans = _ONE_COLUMN_PLANS if curve.points.shape[1] == 1 else _MANY_COLUMN_PLANS
+    by_columns = {1: _ONE_COLUMN_PLANS, 2: _FEW_COLUMN_PLANS, 3: _FEW_COLUMN_PLANS}
+    plans = by_columns.get(curve.points.shape[1], _MANY_COLUMN_PLANS)
     if _RULE_LAMS[0] <= curve.lam <= _RULE_LAMS[1]:
         yield Lesson("data", curve.points, curve.means, curve.weights, 1.0, curve.lam), plans[0]
     for plan in plans:
@@ -126,13 +130,13 @@ def _draw_near(curve: Curve, rng: np.random.Generator, count: int) -> np.ndarray
         return points + (others - points) * rng.uniform(0, 0.5, points.shape)
     rows, draws = np.unique(_draw_rows(curve, rng, _N_CHECKED), return_counts=True)
     anchors = curve.points[rows]
-    search = NearestNeighbors(n_neighbors=min(2 * n_columns + 1, len(anchors))).fit(anchors)
+    search = NearestNeighbors(n_neighbors=min(_N_NEIGHBOURS, len(anchors))).fit(anchors)
     neighbours = search.kneighbors(anchors, return_distance=False)
     picks = rng.choice(len(anchors), count, p=draws / _N_CHECKED)
-    one, other = anchors[neighbours[picks, rng.integers(neighbours.shape[1], size=(2, count))]]
-    share = rng.uniform(0, 0.5, (count, 1))
-    # In many dimensions a plain interpolation would fall nearer the centre than real rows do.
-    return anchors[picks] + share * ((one - anchors[picks]) + (one - other) / 2)
+    one = anchors[picks]
+    other = anchors[neighbours[picks, rng.integers(neighbours.shape[1], size=count)]]
+    # Midpoints alone would lie nearer the centre than new rows do, and on few lines.
+    return (one + other) / 2 + _SCATTER * (one - other) * rng.standard_normal(one.shape)
 
 
 def _fit_inputs(lesson: Lesson, plan: Plan) -> Inputs:

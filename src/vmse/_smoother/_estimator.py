@@ -82,7 +82,8 @@ class KernelSmoother(RegressorMixin, BaseEstimator):
         """Fit the smoother. A whole-number weight acts as that many copies of its row."""
         previous = vars(self).copy()
         try:
-            self._fit(*validate_data(self, X, y, dtype=np.float64, y_numeric=True), sample_weight)
+            inputs, targets = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
+            self._fit(inputs, targets, sample_weight)
         except BaseException:
             # Validation has already recorded the new columns; leave no half-fitted estimator.
             self.__dict__ = previous

@@ -46,14 +46,17 @@ class Sample(NamedTuple):
         `influence` is leverage per unit of weight. Both arrays have the points on their last axis.
         An observation that alone decides its fit is predicted by the overall mean, zero.
         """
-        squares = self.scatter + (self.means - fitted) ** 2
+        # In place, since this is most of the cost of trying many values of lam.
+        squares = self.means - fitted
+        squares *= squares
+        squares += self.scatter
         if influence is not None:
-            slack = 1 - influence * self.left_out
-            squares = np.where(
-                slack < _LEAST_SLACK,
-                self.scatter + self.means**2,
-                squares / np.maximum(slack, _LEAST_SLACK) ** 2,
-            )
+            slack = influence * -self.left_out
+            slack += 1
+            alone = slack < _LEAST_SLACK
+            np.copyto(squares, self.scatter + self.means**2, where=alone)
+            slack[alone] = 1
+            squares /= np.square(slack, out=slack)
         return squares @ self.weights
 
     def count_observations(self) -> float:

@@ -11,7 +11,7 @@ from vmse._smoother._system import LAM_RANGE, System
 from vmse._smoother._windows import Shifted, span, to_dense, whiten
 
 _LOG_RANGE = np.log10(LAM_RANGE)
-_LAM_GRID = np.logspace(*_LOG_RANGE, 49)
+_LAM_GRID = np.geomspace(*LAM_RANGE, num=49)
 _MOST_DENSE_FEATURES = 150
 _NEGLIGIBLE_EIGENVALUE = 1e-17
 DF_SLACK = 1e-6  # The relative miss at which an end of the range counts as reaching a df.
@@ -97,9 +97,9 @@ class SpectralScan(Scan):
         errors = np.zeros(len(lams))
         for rows, window, values in system:
             modes = values @ self._vectors[span(window, system.width)]
-            density = system.density[rows]
-            influence = gains @ (modes * modes).T / density if leave_out else None
-            fitted = solutions @ modes.T / density
+            per_density = modes / system.density[rows, None]
+            influence = gains @ (modes * per_density).T if leave_out else None
+            fitted = solutions @ per_density.T
             errors += system.sample.take(rows).squared_error(fitted, influence)
         if system.audit:
             trials = zip(solutions @ self._vectors.T, lams, gains @ self._values, strict=True)

@@ -16,6 +16,7 @@ _MOST_WIDENINGS = 8
 _MOST_OCTAVES = 60
 _CELLS_PER_DF = 16
 _STAND_IN_MARGIN = 1.1
+_BLURRED = 1.2  # As a multiple of the survey's error.
 _NARROW = 0.25  # As a share of the columns' spread.
 _MODERATE_LAM = 1e-3
 
@@ -106,7 +107,7 @@ class _SigmaSearch:
             if self._request.df is not None and self._df_seen:
                 reached = min(self._df_seen), max(self._df_seen)
                 raise _unreachable(self._request.df, "accurately at any sigma", *reached)
-            raise SigmaTooSmallError("no sigma tried was within the rank limit")
+            raise SigmaTooSmallError("no sigma tried was within the size limits")
         refine(self._error, errors, steps=1 if self._both_open else 5)
         return self._best_on_all_points(errors)
 
@@ -115,25 +116,31 @@ class _SigmaSearch:
         errors = self._errors
         errors[top] = self._error(top)
         least_gain = 0.5 / self._stand_in.count_observations()
-        stale = 0
-        for octave in top - np.arange(1, _MOST_OCTAVES):
+        octave, stale = top, 0
+        for _ in range(_MOST_OCTAVES):
+            best = min(errors.values())
+            # Hurry through scales that are plainly too wide for the structure.
+            blurred = _BLURRED * self._survey.error < errors[octave] < np.inf
+            far_off = 2**octave > 16 * self._survey.width
+            octave -= 2 if self._both_open and blurred and far_off else 1
             if 2**octave < self._cell_width:
                 break
-            best = min(errors.values())
             try:
                 errors[octave] = self._try(octave)
             except SigmaTooSmallError:
                 errors[octave] = np.inf
                 break
             stale = 0 if errors[octave] < best * (1 - least_gain) or best == np.inf else stale + 1
-            if self._has_gone_far_enough(octave, stale):
+            if self._has_gone_far_enough(octave, stale, best):
                 break
-        for octave in top + np.arange(_MOST_WIDENINGS):
-            if least(errors) == octave:
-                errors[octave + 1] = self._error(octave + 1)
+        tails = np.log2(np.abs(self._stand_in.points).max().clip(1, 2.0**_MOST_OCTAVES))
+        for octave in top + np.arange(_MOST_WIDENINGS + int(tails)):
+            if errors[octave] > min(errors.values()):
+                break
+            errors[octave + 1] = self._error(octave + 1)
         return errors
 
-    def _has_gone_far_enough(self, octave: float, stale: int) -> bool:
+    def _has_gone_far_enough(self, octave: float, stale: int, previous_best: float) -> bool:
         if 2**octave < self._finest:
             return stale > 0
         if min(self._errors.values()) > self._survey.error:
@@ -141,8 +148,9 @@ class _SigmaSearch:
         # The score is bumpy in sigma where the fit is nearly a polynomial, and smooth elsewhere.
         lam = self._lams.get(octave, 0)
         settled = self._both_open and 2**octave < _NARROW and lam > _MODERATE_LAM
-        # Once lam nears 1, halving sigma only changes the shape of the kernel a little.
-        return stale >= 2 or (settled and (stale > 0 or lam > 0.5))
+        # As lam nears 1, halving sigma doubles the cost and barely changes the curve: demand more.
+        dwindling = lam > 0.1 and self._errors[octave] > previous_best * (1 - 0.03 * lam)
+        return stale >= 2 or (settled and (stale > 0 or dwindling))
 
     def _error(self, octave: float) -> float:
         try:
@@ -180,15 +188,16 @@ class _SigmaSearch:
         return float(np.clip(1 / np.expm1(np.clip(exponent, 1e-9, 99)), *LAM_RANGE))
 
     def _best_on_all_points(self, errors: dict[float, float]) -> tuple[System, float]:
-        """Move to all the points, widening sigma if they need more rank than the stand-in did."""
+        """Move to all the points, widening sigma if they pass a limit that the stand-in met."""
         octave = least(errors)
         lam = self._lams[octave]
         n_points, n_columns = self._sample.points.shape
-        if self._request.df is None and (n_columns == 1 or len(self._stand_in.weights) == n_points):
-            return System(self._sample, 2**octave, lam), lam
+        keeps_lam = n_columns == 1 or len(self._stand_in.weights) == n_points
         trials = {}
         for wider in octave + np.arange(_MOST_WIDENINGS) / 2:
             try:
+                if keeps_lam and wider == octave and self._request.df is None:
+                    return System(self._sample, 2**octave, lam), lam
                 system, chosen, trials[wider] = self._on_all_points(wider, lam)
             except SigmaTooSmallError:
                 continue
@@ -198,7 +207,7 @@ class _SigmaSearch:
             if least(trials) != wider and trials[least(trials)] < np.inf:
                 break
         if min(trials.values(), default=np.inf) == np.inf:
-            raise SigmaTooSmallError("no sigma tried was within the rank limit")
+            raise SigmaTooSmallError("no sigma tried was within the size limits")
         return self._on_all_points(least(trials), lam)[:2]
 
     def _on_all_points(self, octave: float, guess: float) -> tuple[System, float, float]:
