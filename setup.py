@@ -15,7 +15,7 @@ LEVEL_FLAGS = {
     "vmse._core_avx2": ["-mavx2", "-mfma"],
     "vmse._core_avx512": ["-mavx2", "-mfma", "-mavx512f"],
 }
-MODULES = ["vmse._cpu", "vmse._scaling", "vmse._core", *(LEVEL_FLAGS if HAS_WIDE_LEVELS else ())]
+MODULES = ["vmse._cpu", "vmse._estimators._scaling", "vmse._core", *(LEVEL_FLAGS if HAS_WIDE_LEVELS else ())]
 
 
 class BuildLevels(build_ext):

@@ -96,9 +96,7 @@ def train(members, index, X, Y, rule, rates):
             noisy, inputs, slopes = forward(shape, coefs, intercepts, x)
             e = Y[row] - (rule.lam * noisy + (1 - rule.lam) * clean)
             squares.append(e**2)
-            bracket = 1
-            if mse:
-                bracket += 2 * rule.nu * (e**2 - mse[-1]) / (mse[-1] if rule.relative else 1)
+            bracket = 1 + 2 * rule.nu * (e**2 - mse[-1]) if mse else 1
             delta = np.clip(e * bracket, -(rule.clip or np.inf), rule.clip or np.inf)
             if np.abs(delta).max() < rule.negligible:
                 continue

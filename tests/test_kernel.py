@@ -103,7 +103,7 @@ def test_lookups_equal_a_wide_input(level, hidden, n_dense, hats, n_codes, setti
     examples = replace(Examples.stack(X, labels[:, None]), has_label=True)
     members = start(shape, 3, N_ROWS)
     members.term_rates[:] = rng.uniform(0, 2, members.term_rates.shape)
-    rule = make_rule(n_dense, *settings, relative=True, clip=0.7, damping=1.0, negligible=0.3)
+    rule = make_rule(n_dense, *settings, clip=0.7, damping=1.0, negligible=0.3)
 
     trained = train(examples, members, rule, [0.2, 0.1, 0.1])
 

@@ -6,20 +6,38 @@ from typing import TYPE_CHECKING, Any
 from vmse._kernel import simd_level
 
 if TYPE_CHECKING:
-    from vmse import datasets
+    from vmse import datasets as datasets
+    from vmse import plot as plot
     from vmse._bag import Bag, train_bag
+    from vmse._estimators import VMSEClassifier, VMSERegressor
     from vmse._smoother import CompiledSmoother, KernelSmoother
+    from vmse._storage import load, save
 
 __version__ = "0.1.0"
-__all__ = ["Bag", "CompiledSmoother", "KernelSmoother", "datasets", "simd_level", "train_bag"]
+__all__ = [
+    "Bag",
+    "CompiledSmoother",
+    "KernelSmoother",
+    "VMSEClassifier",
+    "VMSERegressor",
+    "load",
+    "save",
+    "simd_level",
+    "train_bag",
+]
 
 # Imported on first use, since scikit-learn and matplotlib each take most of a second.
 _HOMES = {
     "Bag": "_bag",
     "train_bag": "_bag",
+    "VMSEClassifier": "_estimators",
+    "VMSERegressor": "_estimators",
     "CompiledSmoother": "_smoother",
     "KernelSmoother": "_smoother",
+    "load": "_storage",
+    "save": "_storage",
     "datasets": "datasets",
+    "plot": "plot",
 }
 
 
@@ -31,4 +49,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*__all__, *_HOMES})
+    return __all__

@@ -1,7 +1,7 @@
 """The papers' algorithm as stated: bagged networks on numeric arrays, with no preprocessing."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,7 @@ from vmse._networks import (
     Singles,
     predict_in_blocks,
 )
-from vmse._workers import Workers
+from vmse._workers import Workers, check_n_jobs
 
 PAPER_ACTIVATIONS = ("logistic", "tanh", "relu")
 # An epoch's MSE this many times the data's own mean square counts as divergence.
@@ -63,7 +63,18 @@ class Bag:
     oob_prediction: Floats
     mse: Floats
     vse: Floats
-    n_jobs: int | None = field(default=-1)
+    n_jobs: int | None
+
+    def __post_init__(self) -> None:
+        check_n_jobs(self.n_jobs)
+        shape, outputs = self.networks.architecture, self.oob_prediction.shape[1:]
+        if not (
+            shape.n_terms == shape.n_dense
+            and outputs in ((shape.n_outputs,), () if shape.n_outputs == 1 else None)
+            and self.in_bag_counts.shape == (len(self.networks), len(self.oob_prediction))
+            and self.mse.shape == self.vse.shape == (len(self.networks), self.mse.shape[1], *outputs)
+        ):
+            raise ValueError("The bag's arrays do not fit its networks.")
 
     def __repr__(self) -> str:
         shape = self.networks.architecture
@@ -229,7 +240,7 @@ def train_bag(
         _predict_out_of_bag(networks, examples, counts, n_jobs).reshape(targets.shape),
         trained.mse[:, :n_epochs].reshape(history_shape),
         trained.vse[:, :n_epochs].reshape(history_shape),
-        n_jobs,
+        n_jobs and int(n_jobs),
     )
 
 

@@ -25,6 +25,12 @@ def check_number(name: str, value: Any, positive: bool = False) -> float:
     return float(value)
 
 
+def check_coverage(coverage: Any) -> float:
+    if not isinstance(coverage, Real) or not 0 < float(coverage) < 1:
+        raise ValueError(f"coverage must lie strictly between 0 and 1; got {coverage!r}.")
+    return float(coverage)
+
+
 def check_option(name: str, value: Any, options: Collection[str]) -> str:
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}.")

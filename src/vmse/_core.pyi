@@ -16,6 +16,7 @@ def train(
     first_epoch: int,
     seeds: Seeds,  # (members,)
     counts: Counts,  # (members, rows)
+    row_weights: Floats | None,  # (members or 1, rows)
     term_rates: Singles,  # (members, terms)
     previous_mse: Floats,  # (members, outputs)
     weights: Singles,  # (members, n_stored), trained in place

@@ -18,7 +18,7 @@ from vmse._random cimport (
 )
 from vmse._vec cimport (
     FLUSH_SUBNORMALS, LANES, first_lane, get_float_mode, if_less, max_lanes, prefetch,
-    set_float_mode, splat, uvec, vec, vmax,
+    set_float_mode, splat, uvec, vec, vmax, vmin,
 )
 
 import numpy as np
@@ -38,7 +38,7 @@ cdef enum:
 
 cdef struct Learner:
     # The rule's constants; see `Rule`.
-    float lam, clip, damping, dropout, negligible
+    float lam, clip, damping, negligible
     bint perturbs, needs_clean_pass, prefetches
     vec* rate  # One vector: each lane's learning rate.
     # A value per output. The VMSE bracket is bracket_base + bracket_slope * e**2.
@@ -50,7 +50,6 @@ cdef struct Learner:
     # A value per dense input.
     vec* sigma
     uvec* noise_keys
-    uvec* dropout_keys
     # A value per first-layer term.
     vec* term_rates
     # The first layer's last update, spare terms times delta, is still to be applied.
@@ -97,14 +96,14 @@ cdef inline vec set_output_delta(Network* net, Learner* learner, Layout layout) 
 
 
 cdef inline vec top_input_norm(Network* net, Layout layout) noexcept nogil:
-    """The squared length of the last hidden layer, or of the terms if there is none."""
+    """The squared length of the output layer's input, counting the bias."""
     cdef Layer* top = net.layers + net.n_layers - 1
-    cdef vec total = splat(1), x, squares = splat(0)
+    cdef vec x, squares = splat(0)
     cdef Py_ssize_t j
     for j in range(top.n_input_vecs):
         x = if_less(net.unit_numbers[j], splat(top.n_inputs), top.inputs[j], splat(0))
         squares = squares + x * x
-    return total + sum_units(squares, layout)
+    return splat(1) + sum_units(squares, layout)
 
 
 cdef inline void add(vec* total, const vec* values, Py_ssize_t n_vecs) noexcept nogil:
@@ -160,7 +159,7 @@ cdef inline void forward_passes(
             learner.update_is_pending = False
         else:
             first_layer(net, layout)
-        upper_layers(net, learner.dropout, learner.dropout_keys, step, layout)
+        upper_layers(net, layout)
         if not is_clean_pass:
             return
         # f(x) is kept as a number, and the next pass overwrites all that its gradient needs.
@@ -228,10 +227,11 @@ cdef class Trainer(Team):
 
     cdef Learner learner
     cdef object poll
-    cdef double nu, rate_factor, tol, decay
-    cdef bint relative, averages
+    cdef double nu, rate_factor, tol
+    cdef bint averages
     cdef Py_ssize_t patience, stretch, first_epoch, n_snapshots, work
-    cdef const double[::1] rates, row_weights
+    cdef const double[::1] rates
+    cdef const double[:, ::1] row_weights
     cdef const int32_t[::1] noise_sources
     cdef const uint8_t[:, ::1] counts
     cdef const uint64_t[::1] seeds
@@ -249,10 +249,9 @@ cdef class Trainer(Team):
         cdef Py_ssize_t n_outputs = net.layers[net.n_layers - 1].n_units
         learner.perturbs = rule.sigma is not None
         learner.lam, learner.clip, learner.damping = rule.lam, rule.clip, rule.damping
-        learner.dropout, learner.negligible = rule.dropout, rule.negligible
+        learner.negligible = rule.negligible
         learner.needs_clean_pass = learner.perturbs and rule.lam != 1
-        self.nu, self.relative, self.decay = rule.nu, rule.relative, rule.decay
-        self.tol, self.patience = rule.tol, rule.patience
+        self.nu, self.tol, self.patience = rule.nu, rule.tol, rule.patience
         # Cross-entropy's gradient is e; the squared error's is 2e.
         self.rate_factor = (1 if net.output == SOFTMAX_OUTPUT else 2) / max(1.0, rule.lam)
 
@@ -264,7 +263,6 @@ cdef class Trainer(Team):
         learner.clean_output = self.buffer(n_outputs)
         learner.sigma = self.buffer(net.n_dense)
         learner.noise_keys = <uvec*>self.buffer(net.n_dense)
-        learner.dropout_keys = <uvec*>self.buffer(net.widest)
         if learner.perturbs:
             self.noise_sources = rule.noise_sources
             require(len(rule.sigma) == len(rule.noise_sources) == net.n_dense, "sigma")
@@ -291,7 +289,7 @@ cdef class Trainer(Team):
                 stop = min(start + self.stretch, learner.n_steps)
                 set_float_mode(float_mode | FLUSH_SUBNORMALS)
                 learn_stretch(&self.net, learner, start, stop)
-                self.finish_stretch(epoch, stop - start)
+                self.finish_stretch(epoch)
                 set_float_mode(float_mode)
                 self.work += (stop - start) * self.work_per_example
                 if self.work > WORK_PER_POLL:
@@ -320,8 +318,10 @@ cdef class Trainer(Team):
             seed = draw(self.seeds[member], ORDER + streams)
             rows = &self.samples[lane, 0]
             if self.row_weights is not None:
-                sample_by_weight(rows, learner.n_steps, &self.row_weights[0],
-                                 to_unit(draw(seed, learner.n_steps)), &self.orders[lane, 0])
+                sample_by_weight(
+                    rows, learner.n_steps, &self.row_weights[member % self.row_weights.shape[0], 0],
+                    to_unit(draw(seed, learner.n_steps)), &self.orders[lane, 0],
+                )
                 rows = &self.orders[lane, 0]
             shuffle(rows, learner.n_steps, seed, &self.orders[lane, 0])
 
@@ -331,29 +331,23 @@ cdef class Trainer(Team):
                     (<uint32_t*>learner.noise_keys)[k * team_size + lane] = (
                         <uint32_t>draw(seed, self.noise_sources[k])
                     )
-            if learner.dropout:
-                for k in range(self.net.widest):
-                    (<uint32_t*>learner.dropout_keys)[k * team_size + lane] = draw(seed, k) >> 32
 
             for k in range(self.mse.shape[2]):
                 mse = self.mse[member, epoch - 1, k] if epoch else self.previous_mse[member, k]
                 # With no previous epoch mse is NaN, and the bracket is 1.
-                scale = 0 if not mse >= 0 else 2 * self.nu
-                if self.relative:
-                    scale /= max(mse, 1e-12) if scale else 1
+                scale = 2 * self.nu if mse >= 0 else 0
                 slot = k * team_size + lane
                 (<float*>learner.bracket_slope)[slot] = scale
                 (<float*>learner.bracket_base)[slot] = 1 - scale * mse if scale else 1
                 if self.is_training(lane):
                     self.mse[member, epoch, k] = self.vse[member, epoch, k] = 0
 
-    cdef void finish_stretch(self, Py_ssize_t epoch, Py_ssize_t n_steps) noexcept nogil:
-        """Banks the error sums, decays the weights and adds them to their average."""
+    cdef void finish_stretch(self, Py_ssize_t epoch) noexcept nogil:
+        """Banks the error sums, and adds the weights to their average."""
         cdef float* sum_e2 = <float*>self.learner.sum_e2
         cdef float* sum_e4 = <float*>self.learner.sum_e4
         cdef float* weights = self.weights
         cdef float* weight_sum = self.weight_sum
-        cdef float kept
         cdef Py_ssize_t lane, k, slot
         for k in range(self.mse.shape[2]):
             for lane in range(self.n_members):
@@ -361,10 +355,6 @@ cdef class Trainer(Team):
                 self.mse[self.members[lane], epoch, k] += sum_e2[slot]
                 self.vse[self.members[lane], epoch, k] += sum_e4[slot]
                 sum_e2[slot] = sum_e4[slot] = 0
-        if self.decay:
-            kept = 1 / (1 + self.decay * self.rates[epoch] * n_steps)
-            for k in range(self.n_floats):
-                weights[k] *= kept
         if self.averages:
             self.n_snapshots += 1
             for k in range(self.n_floats):
@@ -399,8 +389,8 @@ cdef class Trainer(Team):
 
 
 def train(
-    architecture, examples, rule, rates, first_epoch, seeds, counts, term_rates, previous_mse,
-    weights, averaged, mse, vse, poll,
+    architecture, examples, rule, rates, first_epoch, seeds, counts, row_weights, term_rates,
+    previous_mse, weights, averaged, mse, vse, poll,
 ):
     cdef Trainer trainer = Trainer(architecture, examples, with_targets=True)
     cdef Py_ssize_t n_members = len(weights), team_size = trainer.net.team_size, first, lane
@@ -411,11 +401,11 @@ def train(
     require(term_rates.shape == (n_members, trainer.net.layers.n_inputs), "term_rates")
     require(previous_mse.shape == (n_members, architecture.n_outputs), "previous_mse")
     require(mse.shape == vse.shape == (n_members, len(rates), architecture.n_outputs), "mse")
-    require(examples.weights is None or len(examples.weights) == examples.n_rows, "row weights")
+    require(row_weights is None or row_weights.shape[1] == examples.n_rows, "row_weights")
 
     trainer.set_rule(rule)
     trainer.rates, trainer.first_epoch, trainer.poll = rates, first_epoch, poll
-    trainer.seeds, trainer.counts, trainer.row_weights = seeds, counts, examples.weights
+    trainer.seeds, trainer.counts, trainer.row_weights = seeds, counts, row_weights
     trainer.previous_mse, trainer.mse, trainer.vse = previous_mse, mse, vse
     trainer.learner.prefetches = examples.values.size > CACHED_FLOATS
     if (term_rates != 1).any():
@@ -459,7 +449,7 @@ cdef inline void predict_rows(
         load_example(net, sources, net.n_dense, layout)
         turn_to_next_example(net)
         first_layer(net, layout)
-        upper_layers(net, 0, NULL, 0, layout)
+        upper_layers(net, layout)
         for lane in range(n_members if layout == MEMBERS else 1):
             for k in range(n_outputs):
                 out[lane * member_stride + i * n_outputs + k] += (

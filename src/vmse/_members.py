@@ -24,11 +24,8 @@ class Rule:
     sigma: Singles | None = None  # The noise's standard deviation for each dense input.
     noise_sources: NDArray[np.int32] | None = None  # Inputs with one source share their draw.
 
-    relative: bool = False  # Use the bracket 1 + 2 nu (e**2 / MSE - 1), free of y's scale.
     clip: float = 0.0  # If not 0, the largest size of the error times the bracket.
     damping: float = 0.0  # Divide the rate by 1 + damping * rate * |last hidden layer|**2.
-    decay: float = 0.0  # Weight decay, applied after each stretch.
-    dropout: float = 0.0
     negligible: float = 0.0  # Skip the update if no output's step reaches this.
     stretch: int = 512  # Steps between the snapshots that are averaged.
     tol: float = 0.0
@@ -139,17 +136,22 @@ def train_round(
     rule: Rule,
     rates: Floats,
     average: bool = False,
+    emphasis: Singles | None = None,
 ) -> Round:
     """Trains for one epoch at each of `rates`. Changes no argument, so it can be run again.
 
+    `emphasis`, (members, rows), multiplies the weights by which rows are sampled.
     `poll` is called every few tens of milliseconds, and may raise to end the round.
     """
     weights = aligned_copy(members.weights)
     averaged = aligned_zeros(*weights.shape) if average else None
     mse, vse = np.full((2, len(members), len(rates), members.architecture.n_outputs), np.nan)
+    row_weights = None if examples.weights is None else examples.weights[None]
+    if emphasis is not None:
+        row_weights = emphasis * (np.ones(1) if row_weights is None else row_weights)
     _kernel.core.train(
         members.architecture, examples, rule, rates, members.epoch, members.seeds, members.counts,
-        members.term_rates, members.previous_mse, weights, averaged, mse, vse, poll,
+        row_weights, members.term_rates, members.previous_mse, weights, averaged, mse, vse, poll,
     )  # fmt: skip
     trained = replace(
         members, epoch=members.epoch + len(rates), weights=weights, previous_mse=mse[:, -1].copy()

@@ -2,11 +2,11 @@
 
 from vmse._layers cimport Matrix, combine_rows, load_columns, max_units, widest_block
 from vmse._math cimport exp, logistic
-from vmse._vec cimport splat_bits, to_float, to_integer, vmin, to_bits, from_bits
+from vmse._vec cimport splat_bits, to_float, to_integer
 
 # The positions of the names in `ACTIVATIONS` and `OUTPUTS`.
 cdef enum Activation:
-    LOGISTIC, TANH, RELU, SILU
+    LOGISTIC, TANH, RELU, SMOOTH_RELU
 
 cdef enum Output:
     LOGISTIC_OUTPUT, IDENTITY_OUTPUT, SOFTMAX_OUTPUT
@@ -32,7 +32,7 @@ cdef struct Layer:
 
 cdef struct Network:
     Layer* layers
-    Py_ssize_t n_layers, team_size, widest
+    Py_ssize_t n_layers, team_size
     Activation activation
     Output output
     vec* unit_numbers  # k at each place that holds a unit k.
@@ -134,7 +134,7 @@ cdef inline void activate(Network* net, Layer* layer, Layout layout) noexcept no
         for j in range(n_vecs):
             y = out[j]
             out[j], slope[j] = vmax(splat(0), y), if_less(splat(0), y, splat(1), splat(0))
-    else:
+    else:  # ReLU, with a parabola between -1 and 1.
         for j in range(n_vecs):
             gate = clamp(out[j] * splat(0.5) + splat(0.5), 0, 1)
             out[j], slope[j] = if_less(gate, splat(1), gate * gate, out[j]), gate
@@ -142,19 +142,6 @@ cdef inline void activate(Network* net, Layer* layer, Layout layout) noexcept no
         # Padding lanes must stay silent, or they would learn to act as extra units.
         j = n_vecs - 1
         out[j] = if_less(net.unit_numbers[j], splat(layer.n_units), out[j], splat(0))
-
-
-cdef inline void drop_units(Layer* layer, float dropout, const uvec* keys, uint32_t step) noexcept nogil:
-    cdef Py_ssize_t j
-    cdef uvec h
-    cdef vec keep
-    for j in range(layer.n_vecs):
-        h = keys[j] + splat_bits(step * 0x9E3779B9U)
-        h = (h ^ (h >> splat_bits(16))) * splat_bits(0x7FEB352DU)
-        h = (h ^ (h >> splat_bits(15))) * splat_bits(0x846CA68BU)
-        keep = if_less(to_float(h >> splat_bits(8)), splat(dropout * 16777216), splat(0), splat(1 / (1 - dropout)))
-        layer.out[j] = layer.out[j] * keep
-        layer.slope[j] = layer.slope[j] * keep
 
 
 cdef inline void softmax(Network* net, Layer* top, Layout layout) noexcept nogil:
@@ -172,16 +159,12 @@ cdef inline void softmax(Network* net, Layer* top, Layout layout) noexcept nogil
         top.out[k] = top.out[k] * total
 
 
-cdef inline void upper_layers(
-    Network* net, float dropout, const uvec* keys, uint32_t step, Layout layout
-) noexcept nogil:
+cdef inline void upper_layers(Network* net, Layout layout) noexcept nogil:
     """The rest of the forward pass, from the first layer's net input."""
     cdef Layer* layer = net.layers
-    cdef Py_ssize_t depth, k
-    for depth in range(1, net.n_layers):
+    cdef Py_ssize_t _depth, k
+    for _depth in range(1, net.n_layers):
         activate(net, layer, layout)
-        if dropout:
-            drop_units(layer, dropout, keys, step + (depth << 27))
         layer += 1
         if layer.rows_are_outputs:
             dot_rows(layer.matrix, layer.inputs, NULL, net.unit_numbers, layer.bias, layer.out,
@@ -250,8 +233,7 @@ cdef class Team:
         # The last example is read in whole vectors too.
         require((values.shape[0] - examples.n_rows) * net.width >= PADDING, "examples")
 
-        net.widest = max(architecture.layer_sizes)
-        n_columns = max(architecture.n_terms, net.width, net.widest)
+        n_columns = max(architecture.n_terms, net.width, *architecture.layer_sizes)
         net.terms, net.spare_terms = self.buffer(n_columns), self.buffer(n_columns)
         net.unit_numbers = self.buffer(n_columns)
         for i in range(self.count_vecs(n_columns) * LANES):

@@ -1,7 +1,7 @@
 """The shape of a network, the weights of several, and the examples that they read."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -185,6 +185,10 @@ class Examples:
         np.concatenate(parts, axis=1, out=examples.table)
         return examples
 
+    def take(self, rows: NDArray[np.intp] | slice) -> Self:
+        weights = None if self.weights is None else self.weights[rows]
+        return replace(self.stack(self.table[rows], weights=weights), has_label=self.has_label)
+
     @property
     def table(self) -> Singles:
         return self.values[: self.n_rows]
@@ -201,6 +205,21 @@ class Networks:
         if self.weights.ctypes.data % (4 * PADDING):
             object.__setattr__(self, "weights", aligned_copy(self.weights))
 
+    @classmethod
+    def from_unpadded(cls, architecture: Architecture, weights: Singles) -> Self:
+        """From `weights[:, architecture.live]`, which may come from a file."""
+        n_live = sum(block.n_rows * block.n_columns for block in architecture.blocks)
+        if not (
+            weights.dtype == np.float32
+            and weights.shape[1:] == (n_live,)
+            and len(weights)
+            and np.isfinite(weights).all()
+        ):
+            raise ValueError("The weights do not fit their architecture.")
+        stored = aligned_zeros(len(weights), architecture.n_stored)
+        stored[:, architecture.live] = weights
+        return cls(architecture, stored)
+
     def __reduce__(self) -> tuple[type[Self], tuple[Architecture, Singles]]:
         return type(self), (self.architecture, self.weights)
 
@@ -211,6 +230,9 @@ class Networks:
     def cost(self) -> int:
         """Multiply-adds to predict one row, with an allowance for each member's overhead."""
         return len(self) * (self.architecture.cost + 500)
+
+    def member(self, index: int) -> Self:
+        return type(self)(self.architecture, self.weights[index : index + 1])
 
     def add_outputs(
         self, examples: Examples, rows: NDArray[np.int32], share: float, out: Floats

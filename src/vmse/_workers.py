@@ -2,6 +2,7 @@
 
 import os
 import threading
+import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
 from functools import partial
@@ -20,7 +21,7 @@ def check_n_jobs(n_jobs: object) -> None:
         raise ValueError(f"n_jobs must be None or an integer other than 0; got {n_jobs!r}.")
 
 
-def _carry_on() -> None:
+def carry_on() -> None:
     """A poll for tasks that nobody cancels. Entering it also runs Python's signal handlers."""
 
 
@@ -41,7 +42,10 @@ class Workers:
         self._client = None if local or n_jobs == 1 else getattr(self._backend, "client", None)
         if self._client is not None:
             self.count: int = self._backend.effective_n_jobs(n_jobs)
-            self._shared = self._client.submit(_first, [shared], pure=False)
+            # As a task's result, unlike scattered data, this outlives the workers that hold it.
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Sending large graph")
+                self._shared = self._client.submit(_first, [shared], pure=False)
             return
         n_jobs = n_jobs or configured_jobs or 1
         if n_jobs < 0 and self._backend.nesting_level:
@@ -72,12 +76,12 @@ class Workers:
         jobs = list(jobs)
         if self._client is not None:
             self._pending = [
-                self._client.submit(task, self._shared, _carry_on, *job, pure=False) for job in jobs
+                self._client.submit(task, self._shared, carry_on, *job, pure=False) for job in jobs
             ]
             with self._backend.retrieval_context():
                 return self._client.gather(self._pending)
         if self.count == 1 or len(jobs) == 1:
-            return [task(self._shared, _carry_on, *job) for job in jobs]
+            return [task(self._shared, carry_on, *job) for job in jobs]
         self._pending = [
             self._threads.submit(partial(task, self._shared, self._poll, *job)) for job in jobs
         ]
@@ -93,11 +97,16 @@ def _first(items: list[Result]) -> Result:
     return items[0]
 
 
+def rows_per_block(cost_per_row: int, limit: int = 8192) -> int:
+    """Rows that take some milliseconds: little enough to interrupt, or to hold in memory."""
+    return min(max(200_000_000 // cost_per_row, 64), limit)
+
+
 def map_rows(
     task: Callable[[slice], Result], n_rows: int, cost_per_row: int, n_jobs: int | None
 ) -> list[Result]:
-    """Calls `task` on blocks of rows, each a few milliseconds' work, on this machine's threads."""
-    size = min(max(200_000_000 // max(cost_per_row, 1), 64), 8192)
+    """Calls `task` on blocks of rows, on this machine's threads."""
+    size = rows_per_block(cost_per_row)
     if n_rows <= size:
         return [task(slice(0, n_rows))]
 

@@ -5,20 +5,22 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_array
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from vmse._checks import check_flag, check_number, check_option
 from vmse._members import Seed
+from vmse._networks import Floats
 from vmse._smoother._compile import compile_curve
 from vmse._smoother._compiled import CompiledSmoother
+from vmse._smoother._curve import Curve
 from vmse._smoother._sample import Sample, collect_observations, label_runs
 from vmse._smoother._search import Request, resolve
 from vmse._smoother._solve import Fit, solve
 from vmse._smoother._system import LAM_RANGE
-from vmse._smoother._units import measure_units
+from vmse._smoother._units import Units, measure_units
 
 _LEAST_RESIDUAL_DF = 1e-3
 
@@ -60,6 +62,19 @@ class KernelSmoother(RegressorMixin, BaseEstimator):
     noise_std_ : float
         The estimated standard deviation of y about the curve, for a row of average weight.
     """
+
+    sigma_: float | Floats
+    lam_: float
+    df_: float
+    df_variance_: float
+    leverages_: Floats
+    mse_: float
+    loo_mse_: float
+    noise_std_: float
+    n_features_in_: int
+    feature_names_in_: NDArray[np.object_]
+    curve_: Curve
+    units_: Units
 
     def __init__(
         self,
@@ -139,9 +154,11 @@ class KernelSmoother(RegressorMixin, BaseEstimator):
         weighted). They leave out the smoother's bias and the noise of a new observation.
         """
         check_is_fitted(self)
+        return self._evaluate(validate_data(self, X, dtype=np.float64, reset=False), return_std)
+
+    def _evaluate(self, X: np.ndarray, return_std: bool) -> Any:
         units = self.units_
-        points = units.to_points(validate_data(self, X, dtype=np.float64, reset=False))
-        results = self.curve_.evaluate(points, with_variance=bool(return_std))
+        results = self.curve_.evaluate(units.to_points(X), with_variance=bool(return_std))
         prediction = units.to_y(results[0], self.clip)
         if not return_std:
             return prediction
@@ -165,6 +182,13 @@ class KernelSmoother(RegressorMixin, BaseEstimator):
         )
         names = getattr(self, "feature_names_in_", None)
         return CompiledSmoother(networks, inputs, self.units_, self.clip, error, source, names)
+
+    def _check_state(self) -> None:
+        check_flag("clip", self.clip)
+        check_number("noise_std_", self.noise_std_)
+        columns = self.units_.columns
+        if len(columns) != self.n_features_in_ or columns.sum() != self.curve_.points.shape[1]:
+            raise ValueError("The smoother's parts disagree about the number of columns.")
 
     def _request(self, n_features: int) -> tuple[Request, np.ndarray | None]:
         check_option("df_kind", self.df_kind, ("trace", "variance"))

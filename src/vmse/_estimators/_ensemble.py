@@ -1,0 +1,87 @@
+"""Several recipes' networks, blended."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import nnls
+
+from vmse._estimators._problem import residuals
+from vmse._networks import Examples, Floats, Networks
+
+LEAST_SHARE = 0.04  # A recipe with less is not worth its prediction time.
+PRIOR_ROWS = 10  # The pull towards equal shares, in rows' worth of evidence.
+BLOCK_ROWS = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    networks: tuple[Networks, ...]
+    shares: Floats
+
+    def __post_init__(self) -> None:
+        if self.shares.shape != (len(self.networks),) or not (
+            (self.shares > 0).all() and abs(self.shares.sum() - 1) < 1e-9
+        ):
+            raise ValueError("The blend needs one positive share a recipe, summing to 1.")
+
+    @property
+    def n_outputs(self) -> int:
+        return self.networks[0].architecture.n_outputs
+
+    @property
+    def cost(self) -> int:
+        return sum(networks.cost for networks in self.networks)
+
+    @property
+    def member_shares(self) -> Floats:
+        sizes = [len(networks) for networks in self.networks]
+        return np.repeat(self.shares / sizes, sizes)
+
+    def predict(self, examples: Examples, rows: NDArray[np.int32]) -> Floats:
+        out = np.zeros((1, len(rows), self.n_outputs))
+        for networks, share in zip(self.networks, self.shares, strict=True):
+            networks.add_outputs(examples, rows, share / len(networks), out)
+        return out[0]
+
+    def predict_members(self, examples: Examples, rows: NDArray[np.int32]) -> Floats:
+        return np.concatenate([n.predict_members(examples, rows) for n in self.networks])
+
+
+def choose_shares(examples: Examples, outputs: Sequence[NDArray[Any]]) -> Floats:
+    """The non-negative shares, summing to 1, whose blend of `outputs` has least squared error."""
+    if len(outputs) == 1:
+        return np.ones(1)
+    gram = _error_products(examples, outputs)
+    gram /= max(gram.diagonal().min(), 1e-300)
+    gram += np.eye(len(gram)) * PRIOR_ROWS / examples.n_rows
+    shares, kept = np.zeros(len(gram)), np.arange(len(gram))
+    while True:
+        # On the simplex, w'Gw is least in the direction that minimises w'Gw + (sum(w) - 1)**2.
+        values, vectors = np.linalg.eigh(gram[np.ix_(kept, kept)])
+        system = np.vstack([np.sqrt(values.clip(0))[:, None] * vectors.T, np.ones(len(kept))])
+        found = nnls(system, np.eye(len(system))[-1])[0]
+        found /= found.sum()
+        if found.min() >= LEAST_SHARE:
+            shares[kept] = found
+            return shares
+        kept = np.delete(kept, found.argmin())
+
+
+def _error_products(examples: Examples, outputs: Sequence[NDArray[Any]]) -> Floats:
+    """The weighted inner products of the recipes' errors."""
+    gram = np.zeros((len(outputs), len(outputs)))
+    for start in range(0, examples.n_rows, BLOCK_ROWS):
+        rows = slice(start, start + BLOCK_ROWS)
+        errors = np.array([residuals(examples, output[rows], rows) for output in outputs], float)
+        # Where a recipe has no output for a row, it is credited with the others' mean.
+        known = ~np.isnan(errors)
+        typical = np.nansum(errors, axis=0) / np.maximum(known.sum(axis=0), 1)
+        errors = np.where(known, errors, typical)
+        if examples.weights is not None:
+            errors *= np.sqrt(examples.weights[rows])[:, None]
+        errors = errors.reshape(len(outputs), -1)
+        gram += np.einsum("ai,bi->ab", errors, errors)
+    return gram

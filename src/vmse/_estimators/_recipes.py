@@ -1,0 +1,134 @@
+"""The recipes that each effort trains, and how they are sized for a table."""
+
+from dataclasses import dataclass, replace
+from math import log2
+from typing import NamedTuple
+
+from vmse._estimators._problem import Problem
+from vmse._networks import Architecture, Floats
+
+BASE_WIDTH = 32
+MAX_HAT_ROWS = 16_384  # Beyond this the first layer leaves the L2 cache.
+LEAST_EPOCH_SHARE = 0.3  # Below this share of their epochs, fewer recipes do better than many.
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """One way to train a set of members."""
+
+    name: str
+    hidden_layer_sizes: tuple[int, ...] = (32, 32)
+    activation: str = "smooth_relu"
+    n_estimators: int = 8
+    max_epochs: int = 128
+    patience: int = 3  # Checkpoints without a gain before stopping.
+    learning_rate: float = 0.04
+    hat_levels: int = 6
+    hat_gain: float = 1.2  # Level l learns as if its hats had height gain * 2**(-l * decay).
+    hat_decay: float = 0.3
+    shrinkage: float = 0.01  # The group lasso on each column's weights.
+    focus: float = 1.0  # A column's learning rate follows its relevance to this power.
+    bootstrap: bool = False
+    nu: float = 0.0
+    sigma: float | Floats = 0.0  # In standard deviations of each column.
+    lam: float = 1.0
+
+    def architecture(self, problem: Problem) -> Architecture:
+        inputs = problem.inputs
+        return Architecture(
+            inputs.n_dense,
+            self.hidden_layer_sizes,
+            problem.n_outputs,
+            self.activation,
+            "softmax" if problem.has_classes else "identity",
+            inputs.hat_columns(self.hat_levels),
+            len(inputs.category_rows),
+            int(inputs.category_rows.sum()),
+            units_across_lanes=True,
+        )
+
+    def work(self, problem: Problem) -> float:
+        """Multiply-adds for all of its epochs, with each layer's delay counted in like units."""
+        step = self.architecture(problem).cost + 700 * len(self.hidden_layer_sizes)
+        return step * problem.training.n_rows * (self.n_estimators - 1) * self.max_epochs
+
+
+SMOOTH = Recipe("smooth", hat_levels=0, max_epochs=96)
+DEEP = Recipe("deep", (32, 32, 32))
+FINE = Recipe("fine", activation="relu", hat_gain=1.0, hat_decay=0.1, focus=0.7, max_epochs=48)
+JITTERED = replace(FINE, name="jittered", sigma=0.05)
+QUICK = replace(
+    FINE, name="quick", hidden_layer_sizes=(32, 16), hat_gain=1.3, hat_decay=0.4,
+    n_estimators=4, max_epochs=24, patience=2,
+)  # fmt: skip
+# Predicts the size of the blend's errors.
+NOISE = replace(
+    QUICK, name="noise", hidden_layer_sizes=(16,), max_epochs=12, learning_rate=0.01,
+    hat_levels=2, shrinkage=0, focus=0,
+)  # fmt: skip
+
+
+class Effort(NamedTuple):
+    recipes: list[Recipe]  # The first is the pilot for nu; the last are dropped first.
+    budget: float  # Multiply-adds for 5,000 rows of 10 columns, if nothing stops early.
+    widest: int
+    rows_for_all_members: int  # Larger tables get half as many.
+
+
+EFFORTS = {
+    "fast": Effort([QUICK], 1.4e9, 64, 10**12),
+    "standard": Effort([SMOOTH, DEEP, JITTERED], 4e10, 128, 12_000),
+    "thorough": Effort(
+        [
+            replace(SMOOTH, max_epochs=192),
+            Recipe("long", (64, 64, 32), max_epochs=320, patience=4),
+            replace(FINE, max_epochs=96),
+            DEEP,
+            Recipe("coarse", hat_levels=2),
+            Recipe("smooth and deep", (64, 32, 32), hat_levels=0, max_epochs=320, patience=4),
+            replace(JITTERED, hidden_layer_sizes=(64, 32), shrinkage=0.003, focus=0.3),
+            Recipe("shallow", (16,), hat_levels=4, max_epochs=64),
+            Recipe("blurred", (32, 32, 32), hat_levels=3, sigma=0.1, lam=0.3),
+            replace(FINE, name="sparse", hat_decay=0.5, focus=1.5, max_epochs=128),
+            Recipe("deeper", (48, 32, 32, 32), hat_levels=5, max_epochs=256, patience=4),
+        ],
+        4e11, 128, 100_000,
+    ),
+}  # fmt: skip
+
+
+def plan(effort_name: str, problem: Problem) -> list[Recipe]:
+    """An effort's recipes: wider for more data, and shortened to fit its budget of work."""
+    effort, n_rows = EFFORTS[effort_name], problem.training.n_rows
+    n_columns = len(set(problem.inputs.sources.tolist()))
+    recipes = [_sized(recipe, effort, problem) for recipe in effort.recipes]
+    # Work grows more slowly than the table, since a large one needs fewer epochs.
+    budget = effort.budget * max(n_rows / 5000, 1) ** 0.55 * max(n_columns / 10, 1) ** 0.6
+    budget *= max(problem.n_outputs / 3, 1) ** 0.8
+    works = [recipe.work(problem) for recipe in recipes]
+    while len(works) > 2 and budget < LEAST_EPOCH_SHARE * sum(works):
+        works.pop()
+    share = min(budget / sum(works), 1)
+    return [
+        replace(recipe, max_epochs=max(2, round(share * recipe.max_epochs)))
+        for recipe in recipes[: len(works)]
+    ]
+
+
+def _sized(recipe: Recipe, effort: Effort, problem: Problem) -> Recipe:
+    n_rows = problem.training.n_rows
+    # A row with more classes or outputs has more to teach.
+    evidence = n_rows * (1 + log2(max(problem.n_outputs / 2, 1)))
+    width = min(32 if evidence < 8000 else 64 if evidence < 24_000 else 128, effort.widest)
+    first, *others = recipe.hidden_layer_sizes
+    if recipe.hat_levels == 0:
+        width = max(width // 2, BASE_WIDTH)
+    least = min(16 * -(-problem.n_outputs // 16), 128)
+    sizes = min(first * width // BASE_WIDTH, 192), *(n * max(width, 64) // 64 for n in others)
+    most_cells = min(n_rows / 8, MAX_HAT_ROWS / max(len(problem.inputs.hat_levels), 1))
+    return replace(
+        recipe,
+        hidden_layer_sizes=tuple(max(size, least) for size in sizes),
+        hat_levels=min(recipe.hat_levels, int(log2(max(most_cells, 1)))),
+        n_estimators=recipe.n_estimators // (2 if n_rows > effort.rows_for_all_members else 1),
+    )

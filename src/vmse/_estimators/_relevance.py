@@ -1,0 +1,78 @@
+"""Lets each member concentrate on the columns that it finds useful."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vmse._estimators._problem import Problem
+from vmse._estimators._recipes import Recipe
+from vmse._members import Members
+from vmse._networks import Architecture, Floats, Singles
+
+RANK_GAIN = 2.8
+CATEGORY_GAIN = 2.0
+HAT_VARIANCE = 1 / 6
+LARGEST_BOOST = 4.0
+LEAST_KEPT = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """The first layer's inputs, each with its source column and its run of weight rows."""
+
+    columns: NDArray[np.intp]  # Numbered from 0, without gaps.
+    n_rows: NDArray[np.intp]
+    gains: Floats  # A term learns as if its value were multiplied by this.
+    variances: Floats
+
+    @classmethod
+    def of(cls, problem: Problem, architecture: Architecture, recipe: Recipe) -> Self:
+        inputs, hats = problem.inputs, architecture.hat_columns
+        levels = np.repeat(np.arange(len(hats)), hats)
+        dense, categorical = np.split(inputs.sources, [inputs.n_dense])
+        is_rank = np.arange(inputs.n_dense) < len(inputs.hat_levels)
+        columns = np.concatenate([dense, *(dense[:n] for n in hats), categorical])
+        parts = [
+            (np.ones(len(dense), np.intp), np.where(is_rank, RANK_GAIN, 1), problem.dense_variances),
+            (
+                2**levels,
+                recipe.hat_gain * 2.0 ** (-recipe.hat_decay * levels),
+                np.full(len(levels), HAT_VARIANCE),
+            ),
+            (
+                inputs.category_rows,
+                np.full(len(categorical), CATEGORY_GAIN),
+                np.ones(len(categorical)),
+            ),
+        ]
+        n_rows, gains, variances = map(np.concatenate, zip(*parts, strict=True))
+        return cls(np.unique(columns, return_inverse=True)[1], n_rows, gains, variances)
+
+    @property
+    def n_columns(self) -> int:
+        return int(self.columns.max()) + 1
+
+    @property
+    def rates(self) -> Floats:
+        """Scaled so that one step moves a unit equally far however many columns there are."""
+        return self.gains**2 * 10 / max(self.n_columns, 4)
+
+    def relevance(self, first_layer: Singles) -> Floats:
+        """Roughly the variance that each column gives the first layer: (members, columns)."""
+        row_squares = np.einsum("mrh,mrh->mr", first_layer, first_layer)
+        term_squares = np.add.reduceat(row_squares, np.cumsum(self.n_rows) - self.n_rows, axis=1)
+        shares = term_squares * (self.variances / self.n_rows)
+        return np.array([np.bincount(self.columns, member) for member in shares]) + 1e-12
+
+    def refocus(self, members: Members, averaged: Singles, focus: float, pull: float) -> Members:
+        """Sets the rates from relevance, and shrinks `members`' weights in place by `pull`."""
+        block = members.architecture.blocks[0]
+        sizes = np.sqrt(self.relevance(block.of(averaged)))
+        if pull:
+            kept = np.maximum(1 - pull / sizes, LEAST_KEPT).astype(np.float32)
+            block.of(members.weights)[:] *= kept[:, np.repeat(self.columns, self.n_rows), None]
+        typical = np.sqrt(np.mean(sizes**2, axis=1, keepdims=True))
+        boosts = np.minimum((sizes / typical) ** focus, LARGEST_BOOST)
+        return replace(members, term_rates=np.float32(self.rates * boosts[:, self.columns]))

@@ -1,0 +1,89 @@
+"""The container: an uncompressed ZIP file of one JSON document and NumPy arrays."""
+
+import io
+import json
+import os
+import shutil
+import zipfile
+from math import prod
+from pathlib import Path
+from typing import Any, BinaryIO
+from uuid import uuid4
+
+import numpy as np
+from numpy.lib import format as npy
+
+FORMAT_VERSION = 1
+DOCUMENT = "model.json"
+MAX_FILE_BYTES = 2**33
+MAX_DOCUMENT_BYTES = 2**26
+ARRAY_KINDS = "biufSUmM"
+
+
+def write_archive(path: str | os.PathLike[str], model: Any, arrays: list[np.ndarray]) -> None:
+    document = {"format": "vmse", "version": FORMAT_VERSION, "model": model}
+    text = json.dumps(document, allow_nan=False).encode()
+    target = Path(path).resolve()
+    draft = target.with_name(f".vmse-{uuid4().hex}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            with zipfile.ZipFile(file, "w") as archive:
+                archive.writestr(zipfile.ZipInfo(DOCUMENT), text)
+                for index, array in enumerate(arrays):
+                    with archive.open(f"{index}.npy", "w", force_zip64=True) as entry:
+                        npy.write_array(entry, array, version=(1, 0), allow_pickle=False)
+            _check_sizes(file.tell(), len(text))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read_archive(file: BinaryIO) -> tuple[Any, list[np.ndarray]]:
+    """The model's document and arrays. Memory use is bounded by the file's real size."""
+    size = os.fstat(file.fileno()).st_size
+    _check_sizes(size, 0)
+    if not zipfile.is_zipfile(file):
+        raise ValueError("it is not a vmse model, or its end is cut off.")
+    with zipfile.ZipFile(file) as archive:
+        entries = archive.infolist()
+        if any(entry.compress_type != zipfile.ZIP_STORED for entry in entries):
+            raise ValueError("it has compressed entries, which a vmse model never has.")
+        if sum(max(entry.file_size, entry.compress_size) for entry in entries) > size:
+            raise ValueError("its entries claim more bytes than it has.")
+        _check_sizes(size, archive.getinfo(DOCUMENT).file_size)
+        document = json.loads(archive.read(DOCUMENT))
+        if document["format"] != "vmse":
+            raise ValueError("it is not a vmse model.")
+        if document["version"] != FORMAT_VERSION:
+            raise ValueError(
+                f"it has format version {document['version']!r}, and this vmse reads version "
+                f"{FORMAT_VERSION}. A newer file needs a newer vmse."
+            )
+        arrays = [_parse_array(archive.read(f"{i}.npy")) for i in range(len(entries) - 1)]
+    return document["model"], arrays
+
+
+def _check_sizes(file_bytes: int, document_bytes: int) -> None:
+    if file_bytes > MAX_FILE_BYTES or document_bytes > MAX_DOCUMENT_BYTES:
+        raise ValueError(
+            f"A model file is limited to {MAX_FILE_BYTES:,} bytes, and its JSON part to "
+            f"{MAX_DOCUMENT_BYTES:,}."
+        )
+
+
+def _parse_array(data: bytes) -> np.ndarray:
+    """Unlike `numpy.load`, compares the header's claim with the data before allocating."""
+    stream = io.BytesIO(data)
+    npy.read_magic(stream)
+    shape, is_fortran, dtype = npy.read_array_header_1_0(stream)
+    n_bytes = len(data) - stream.tell()
+    if dtype.kind not in ARRAY_KINDS or prod(shape) * dtype.itemsize != n_bytes:
+        raise ValueError("an array's header does not match its data.")
+    array = np.frombuffer(data, dtype, offset=stream.tell())
+    # The memory order is kept, since it decides how BLAS rounds.
+    array = array.reshape(shape, order="F" if is_fortran else "C")
+    return array.astype(dtype.newbyteorder("="))

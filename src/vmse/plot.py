@@ -1,0 +1,176 @@
+"""Plots of fitted models. They need matplotlib: install vmse with its `plot` extra.
+
+Each function draws on `ax`, or on a new figure if that is None, and returns the `Axes`.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, NullFormatter, ScalarFormatter
+from numpy.typing import ArrayLike
+from scipy.special import ndtri
+from sklearn.base import is_classifier
+from sklearn.metrics import r2_score
+from sklearn.utils.validation import check_is_fitted
+
+from vmse._bag import Bag
+from vmse._checks import check_coverage
+from vmse._estimators import VMSEClassifier, VMSERegressor
+from vmse._networks import Floats
+from vmse._smoother import KernelSmoother
+
+__all__ = ["error_distribution", "intervals", "learning_curves", "score_by_members", "smoother"]
+
+Model = Bag | VMSERegressor | VMSEClassifier
+
+
+def learning_curves(model: Model, ax: Axes | None = None) -> Axes:
+    """Loss by epoch: each recipe's out-of-bag and training loss, or a bag's MSE and VSE."""
+    ax = _axes(ax)
+    if isinstance(model, Bag):
+        epochs = np.arange(1, model.mse.shape[1] + 1)
+        for label, history in ("MSE", model.mse), ("VSE", model.vse):
+            by_member = np.atleast_3d(history).mean(axis=2)
+            (line,) = ax.plot(epochs, np.nanmean(by_member, axis=0), label=label)
+            ax.plot(epochs, by_member.T, color=line.get_color(), alpha=0.15, linewidth=0.8)
+        ax.set_ylabel("During training: each member, and their mean")
+    else:
+        check_is_fitted(model)
+        for recipe in model.recipes_:
+            (line,) = ax.plot(
+                recipe.epochs, recipe.oob_loss, marker="o",
+                markevery=[int(recipe.oob_loss.argmin())],
+                label=f"{recipe.name}: {recipe.share:.0%} of the blend",
+            )  # fmt: skip
+            ax.plot(recipe.epochs, recipe.training_loss, ":", color=line.get_color())
+        loss = "Brier score" if is_classifier(model) else "MSE / variance of y"
+        ax.set_ylabel(f"{loss}: unseen rows, and training (dotted)")
+    ax.set(xlabel="Epoch", xscale="log", yscale="log")
+    ax.xaxis.set_major_formatter(ScalarFormatter())
+    ax.xaxis.set_minor_formatter(NullFormatter())
+    ax.legend()
+    return ax
+
+
+def score_by_members(model: Model, X: Any, y: ArrayLike, ax: Axes | None = None) -> Axes:
+    """The score of the first 1, 2, ... members on X and y: accuracy for classes, or else R²."""
+    members = model.predict_members(X)
+    shares = np.ones(len(members)) if isinstance(model, Bag) else model.ensemble_.member_shares
+    total, weight, scores = np.zeros(members.shape[1:]), 0.0, []
+    for share, member in zip(shares, members, strict=True):
+        total += share * member
+        weight += share
+        if isinstance(model, VMSEClassifier):
+            scores.append(np.mean(model.classes_[total.argmax(axis=1)] == _like(y, total[:, 0])))
+        else:
+            scores.append(r2_score(y, total / weight))
+    ax = _axes(ax)
+    ax.plot(np.arange(1, len(scores) + 1), scores, marker="o")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set(xlabel="Members", ylabel="Accuracy" if isinstance(model, VMSEClassifier) else "R²")
+    return ax
+
+
+def error_distribution(
+    models: Mapping[str, Any], X: Any, y: ArrayLike, ax: Axes | None = None
+) -> Axes:
+    """Histograms of each named model's errors, on a log scale that shows their tails.
+
+    The error is y minus the prediction or, for a classifier, 1 minus the true class's probability.
+    """
+    errors = {name: _errors(model, X, y) for name, model in models.items()}
+    edges = np.histogram_bin_edges(np.concatenate(list(errors.values())), 40).tolist()
+    ax = _axes(ax)
+    for name, e in errors.items():
+        label = f"{_as_text(name)}: MSE {np.mean(e**2):.3g}, VSE {np.var(e**2):.3g}"
+        ax.hist(e, edges, histtype="step", linewidth=1.5, log=True, label=label)
+    ax.set(xlabel="Error", ylabel="Rows")
+    # Passed by hand, or matplotlib would hide a name that starts with an underscore.
+    drawn = ax.patches[-len(errors) :]
+    ax.legend(drawn, [patch.get_label() for patch in drawn], loc="lower center")
+    return ax
+
+
+def intervals(
+    model: VMSERegressor,
+    X: Any,
+    y: ArrayLike | None = None,
+    coverage: float = 0.9,
+    ax: Axes | None = None,
+    output: int = 0,
+) -> Axes:
+    """Predictions in increasing order, with their intervals and, if given, the true values."""
+    predictions = model.predict(X)
+    n_rows = len(predictions)
+    middle = predictions.reshape(n_rows, -1)[:, output]
+    order = np.argsort(middle)
+    low, high = model.predict_interval(X, coverage).reshape(n_rows, -1, 2)[order, output].T
+    rank = np.arange(n_rows)
+    ax = _axes(ax)
+    ax.fill_between(
+        rank, low, high, step="mid", alpha=0.3, linewidth=0, label=f"{100 * coverage:g}% interval"
+    )
+    ax.plot(rank, middle[order], label="Prediction")
+    if y is not None:
+        truth = _like(y, predictions).reshape(n_rows, -1)[order, output]
+        is_in = (low <= truth) & (truth <= high)
+        for label, rows, colour in ("Inside", is_in, "0.3"), ("Outside", ~is_in, "C3"):
+            ax.scatter(rank[rows], truth[rows], s=8, c=colour, label=f"{label}: {rows.mean():.0%}")
+    ax.set(xlabel="Rows, in order of prediction", ylabel="y")
+    ax.legend()
+    return ax
+
+
+def smoother(
+    model: KernelSmoother,
+    X: Any,
+    y: ArrayLike | None = None,
+    coverage: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """A one-column smoother over the range of X, with its pointwise confidence band."""
+    check_is_fitted(model)
+    x = np.asarray(X, float)
+    if model.n_features_in_ != 1 or x.shape[1:] != (1,):
+        raise ValueError("Only a smoother of one column can be drawn, with X of shape (rows, 1).")
+    grid = np.linspace(x.min(), x.max(), 400)
+    curve, std = model._evaluate(grid[:, None], return_std=True)
+    reach = ndtri((1 + check_coverage(coverage)) / 2) * std
+    ax = _axes(ax)
+    if y is not None:
+        ax.scatter(x, _like(y, x), s=8, c="0.3", label="Data")
+    ax.fill_between(
+        grid, curve - reach, curve + reach, alpha=0.3, linewidth=0, label=f"{100 * coverage:g}% band"
+    )
+    ax.plot(grid, curve, label=f"σ = {np.ravel(model.sigma_)[0]:.3g}, λ = {model.lam_:.3g}")
+    ax.set(xlabel=_as_text(getattr(model, "feature_names_in_", ["x"])[0]), ylabel="y")
+    ax.legend()
+    return ax
+
+
+def _axes(ax: Axes | None) -> Axes:
+    return plt.subplots(layout="constrained")[1] if ax is None else ax
+
+
+def _as_text(name: object) -> str:
+    """Keeps matplotlib from reading a name such as "$5 to $10" as mathematics."""
+    return str(name).replace("$", r"\$")
+
+
+def _like(y: ArrayLike, predictions: np.ndarray) -> np.ndarray:
+    values = np.asarray(y)
+    if values.size != predictions.size:
+        raise ValueError(f"y has shape {values.shape}, but X gives {predictions.shape}.")
+    return values.reshape(predictions.shape)
+
+
+def _errors(model: Any, X: Any, y: ArrayLike) -> Floats:
+    if not hasattr(model, "classes_"):
+        predictions = model.predict(X)
+        return (_like(y, predictions) - predictions).ravel()
+    probabilities = model.predict_proba(X)
+    is_true = _like(y, probabilities[:, :1]) == model.classes_
+    return 1 - (probabilities * is_true).sum(axis=1)

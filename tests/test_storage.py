@@ -1,0 +1,227 @@
+import datetime as dt
+import io
+import json
+import os
+import pickle
+import zipfile
+from decimal import Decimal
+from functools import cache
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from saved_models import FIXTURES, MAKERS, TABLE, X, answers, y
+from sklearn.exceptions import NotFittedError
+
+import vmse
+
+each_kind = pytest.mark.parametrize("kind", MAKERS)
+
+
+@cache
+def fitted(kind):
+    return MAKERS[kind]()
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return tmp_path_factory.mktemp("models") / "model.vmse"
+
+
+def round_trip(model, path):
+    vmse.save(model, path)
+    return vmse.load(path)
+
+
+def entries_of(kind):
+    with zipfile.ZipFile(FIXTURES / "version-1" / f"{kind}.vmse") as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def write_entries(path, entries, compression=zipfile.ZIP_STORED):
+    with zipfile.ZipFile(path, "w", compression) as archive:
+        for name, data in entries.items():
+            archive.writestr(name, data)
+
+
+def as_npy(array):
+    stream = io.BytesIO()
+    np.save(stream, array)
+    return stream.getvalue()
+
+
+@each_kind
+def test_a_model_comes_back_bit_for_bit(kind, path):
+    model = fitted(kind)
+    loaded = round_trip(model, path)
+    assert type(loaded) is type(model)
+    assert vars(loaded).keys() == vars(model).keys()
+    assert_array_equal(answers(kind, loaded), answers(kind, model))
+    first_bytes = path.read_bytes()
+    vmse.save(loaded, path)
+    assert path.read_bytes() == first_bytes
+
+
+@each_kind
+@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("version-*")), ids=lambda f: f.name)
+def test_released_files_open_on_every_level(level, kind, folder):
+    wanted = json.loads((folder / "answers.json").read_text())[kind]
+    assert_allclose(answers(kind, vmse.load(folder / f"{kind}.vmse")), wanted, 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        ["a", "\x00 ü \ud800 \"'"],
+        [1, 2**70],
+        [0.5, np.inf],
+        [True, False],
+        [b"a", b"\xff"],
+        [Decimal("1.10"), Decimal(2)],
+        [UUID(int=1), UUID(int=2)],
+        [("a", 1), ("b", 2)],
+        [dt.date(2020, 1, 1), dt.time(3, 4)],
+        [dt.timedelta(1, 2, 3), dt.datetime(2020, 1, 1, tzinfo=ZoneInfo("Europe/Paris"))],
+        [pd.Timestamp("2020-01-01 00:00:00.000000001", tz="Asia/Tokyo"), pd.Timedelta(5)],
+        [pd.Interval(0, 1), pd.Interval(1.0, 2.5, "both")],
+        [pd.Period("2020Q1"), pd.Period("2020-02")],
+        [np.int8(3), np.datetime64("2020-01-01")],
+    ],
+    ids=lambda values: type(values[0]).__name__,
+)
+def test_categories_and_names_keep_their_types(values, path):
+    column = pd.Series(values * 30, dtype=object)
+    table = pd.DataFrame({7: column, 2.5: X[:, 0]})
+    model = vmse.VMSERegressor("fast", categorical_features=range(1)).fit(table, y)
+    loaded = round_trip(model, path)
+    ((name, levels),) = loaded.categories_.items()
+    assert {(type(level), level) for level in levels} == {(type(v), v) for v in values}
+    assert (name, loaded.column_names_) == (7, (7, 2.5))
+    assert_array_equal(loaded.predict(table), model.predict(table))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "i1", "u8", "f4", "U5", "O", "M8[D]"])
+def test_labels_keep_their_type(dtype, path):
+    labels = np.where(y > 0.5, "1", "0").astype(dtype) if dtype in "U5O" else (y > 0.5) + 0
+    labels = labels.astype(dtype)
+    class_weight = {labels.tolist()[0]: 2.0}
+    model = vmse.VMSEClassifier("fast", class_weight=class_weight).fit(X, labels)
+    loaded = round_trip(model, path)
+    assert loaded.predict(X).dtype == labels.dtype
+    assert_array_equal(loaded.predict(X), model.predict(X))
+    assert loaded.get_params() == model.get_params()
+
+
+@each_kind
+@settings(max_examples=80)
+@given(st.floats(0, 1, exclude_max=True), st.binary(max_size=4), st.sampled_from([0, 1, 4, 10**9]))
+def test_damaged_bytes_give_an_error_or_the_intact_model(kind, path, where, junk, n_lost):
+    original = FIXTURES / "version-1" / f"{kind}.vmse"
+    data = original.read_bytes()
+    # Squaring favours the end, where the ZIP directory is.
+    at = int((1 - where**2) * (len(data) - 1))
+    path.write_bytes(data[:at] + junk + data[at + n_lost :])
+    try:
+        model = vmse.load(path)
+    except ValueError:
+        return
+    assert_array_equal(answers(kind, model), answers(kind, vmse.load(original)))
+
+
+@each_kind
+def test_no_array_of_the_wrong_shape_or_type_gets_through(kind, path):
+    entries = entries_of(kind)
+    wanted = answers(kind, vmse.load(FIXTURES / "version-1" / f"{kind}.vmse"))
+    for name in entries.keys() - {"model.json"}:
+        array = np.load(io.BytesIO(entries[name]))
+        wrong = [array[None], np.atleast_1d(array)[..., 1:], np.zeros(array.shape, "m8[s]")]
+        for replacement in wrong:
+            write_entries(path, {**entries, name: as_npy(replacement)})
+            try:
+                model = vmse.load(path)
+            except ValueError:
+                continue
+            # What passes is only a report, such as the leverages; nothing is computed from it.
+            if model_uses := replacement.dtype == array.dtype:
+                assert_array_equal(answers(kind, model), wanted, err_msg=f"{name} {model_uses}")
+
+
+def leaves(node):
+    for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+        yield node, key
+        if isinstance(child, dict | list):
+            yield from leaves(child)
+
+
+@each_kind
+@settings(max_examples=80)
+@given(st.integers(0, 10**6), st.sampled_from([None, -1, 0, 3, 10**9, 0.5, "x", [], {}, ["eval"]]))
+def test_an_edited_document_gives_an_error_or_a_working_model(kind, path, where, junk):
+    entries = entries_of(kind)
+    document = json.loads(entries["model.json"])
+    places = list(leaves(document))
+    parent, key = places[where % len(places)]
+    parent[key] = junk
+    write_entries(path, {**entries, "model.json": json.dumps(document)})
+    try:
+        result = answers(kind, vmse.load(path))
+    except ValueError:
+        return
+    assert len(result) == len(answers(kind, fitted(kind)))
+
+
+def test_unfit_files_are_named(path):
+    entries = entries_of("bag")
+    huge = entries["0.npy"].replace(b"'shape': (", b"'shape': (99999999999,", 1)
+    newer = entries["model.json"].replace(b'"version": 1', b'"version": 2')
+    for changes, message in [
+        ({"model.json": newer}, "format version 2.*newer"),
+        ({"model.json": "[" * 10**6}, "RecursionError"),
+        ({"model.json": " " * (2**26 + 1)}, "limited to"),
+        ({"0.npy": huge[: len(entries["0.npy"])]}, "Cannot load"),
+        ({"0.npy": as_npy(np.array([print]))}, "header does not match"),
+    ]:
+        write_entries(path, entries | changes)
+        with pytest.raises(ValueError, match=message):
+            vmse.load(path)
+    write_entries(path, entries, zipfile.ZIP_DEFLATED)
+    with pytest.raises(ValueError, match="compressed"):
+        vmse.load(path)
+    path.write_bytes(pickle.dumps(fitted("bag")))
+    with pytest.raises(ValueError, match="not a vmse model"):
+        vmse.load(path)
+
+
+def test_a_failed_save_leaves_the_old_file_whole(tmp_path, monkeypatch):
+    path = tmp_path / "model.vmse"
+    vmse.save(fitted("bag"), path)
+    before = path.read_bytes()
+    with pytest.raises(NotFittedError):
+        vmse.save(vmse.VMSERegressor(), path)
+    with pytest.raises(TypeError, match="takes a fitted vmse model"):
+        vmse.save(TABLE, path)
+
+    def disk_full(_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(os, "fsync", disk_full)
+    with pytest.raises(OSError, match="No space"):
+        vmse.save(fitted("regressor"), path)
+    assert path.read_bytes() == before
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="POSIX permissions and links")
+def test_saving_over_a_file_keeps_its_permissions_and_links(tmp_path):
+    real, link = tmp_path / "real", tmp_path / "link"
+    real.touch(0o600)
+    link.symlink_to(real)
+    vmse.save(fitted("bag"), link)
+    assert link.is_symlink()
+    assert real.stat().st_mode & 0o777 == 0o600
+    assert isinstance(vmse.load(real), vmse.Bag)

@@ -1,0 +1,90 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.datasets import make_classification
+
+from vmse import VMSEClassifier, VMSERegressor
+from vmse._estimators._conformal import Scores
+
+rng = np.random.default_rng(0)
+X = rng.uniform(-1, 1, (9000, 3))
+# The noise follows a column that says nothing about the mean.
+noise = 0.1 + 0.9 * np.abs(X[:, 1])
+y = np.sin(3 * X[:, 0]) + noise * rng.normal(size=9000)
+train, new = slice(3000), slice(3000, None)
+
+
+def covers(bounds, y):
+    return (bounds[..., 0] <= y) & (y <= bounds[..., 1])
+
+
+@pytest.mark.parametrize("effort", ["fast", "standard"])
+def test_intervals_cover_and_follow_the_noise(effort):
+    model = VMSERegressor(effort, random_state=0).fit(X[train], y[train])
+    for coverage in 0.5, 0.9, 0.99:
+        bounds = model.predict_interval(X[new], coverage)
+        assert covers(bounds, y[new]).mean() == pytest.approx(coverage, abs=0.03)
+    bounds = model.predict_interval(X[new])
+    assert np.corrcoef(np.diff(bounds)[:, 0], noise[new])[0, 1] > 0.9
+    for rows in noise[new] < 0.3, noise[new] > 0.8:
+        assert covers(bounds, y[new])[rows].mean() == pytest.approx(0.9, abs=0.06)
+    assert_array_equal(model.predict_interval(X[3000:3001]), bounds[:1])
+
+
+def test_each_output_has_its_own_interval():
+    Y = np.column_stack([y, 1000 * rng.normal(size=9000)])
+    bounds = VMSERegressor("fast", random_state=0).fit(X[train], Y[train]).predict_interval(X[new])
+    assert bounds.shape == (6000, 2, 2)
+    assert covers(bounds, Y[new]).mean(axis=0) == pytest.approx([0.9, 0.9], abs=0.03)
+
+
+def test_sets_cover_and_grow_with_the_coverage():
+    inputs, labels = make_classification(6000, n_informative=5, n_classes=4, random_state=0)
+    model = VMSEClassifier("fast", random_state=0).fit(inputs[train], labels[train])
+    small, large = (model.predict_set(inputs[new], coverage) for coverage in (0.6, 0.95))
+    assert large[np.arange(3000), labels[new]].mean() == pytest.approx(0.95, abs=0.02)
+    assert small[np.arange(3000), labels[new]].mean() == pytest.approx(0.6, abs=0.04)
+    assert (small <= large).all()
+    assert not small.any(axis=1).all()
+    never_empty = model.predict_set(inputs[new], 0.6, allow_empty=False)
+    assert never_empty[np.arange(3000), model.predict(inputs[new])].all()
+
+
+def test_the_quantile_is_the_conformal_one():
+    scores = Scores.of(rng.permutation(np.arange(1.0, 20))[:, None], None)
+    assert [scores.quantile(c)[0] for c in (0.01, 0.5, 0.9, 0.91, 0.95)] == [1, 10, 18, 19, 19]
+    weighted = Scores.of(np.arange(100.0)[:, None], np.repeat([9.0, 1.0], 50))
+    assert weighted.quantile(0.45)[0] == 25
+
+
+def test_too_few_rows_for_the_coverage_is_a_clear_error():
+    model = VMSERegressor("fast").fit(X[:18], y[:18])
+    assert model.predict_interval(X[:5], 0.9).shape == (5, 2)
+    with pytest.raises(ValueError, match="needs at least 19 out-of-bag rows.* has 18"):
+        model.predict_interval(X, 0.95)
+    with pytest.raises(ValueError, match="needs at least 99"):
+        VMSEClassifier("fast").fit(X[:18], y[:18] > 0).predict_set(X, 0.99)
+
+
+@pytest.mark.parametrize("coverage", [0, 1, 90, np.nan, "most"])
+def test_coverage_must_be_a_share(coverage):
+    with pytest.raises(ValueError, match="coverage must lie strictly between 0 and 1"):
+        VMSERegressor("fast").fit(X[:50], y[:50]).predict_interval(X, coverage)
+
+
+def test_the_members_disagree_more_away_from_the_data():
+    model = VMSERegressor(random_state=0).fit(X[train], y[train])
+    near, far = (model.predict(scale * X[new], return_std=True)[1].mean() for scale in (1, 8))
+    assert far > 2 * near
+
+
+def test_memory_is_linear_in_the_rows():
+    inputs = rng.normal(size=(150_000, 2))
+    tracemalloc.start()
+    model = VMSERegressor("fast", max_epochs=1).fit(inputs, inputs[:, 0])
+    model.predict_interval(inputs)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 300 * len(inputs)
