@@ -1,5 +1,6 @@
 """Builds the one kernel source once for each CPU level of the target."""
 
+import os
 import sysconfig
 from glob import glob
 
@@ -10,12 +11,18 @@ from setuptools.command.build_ext import build_ext
 PLATFORM = sysconfig.get_platform()
 # MSVC has no vector types, so there every level would be the same one-lane build.
 HAS_WIDE_LEVELS = PLATFORM.endswith("x86_64") and not PLATFORM.startswith(("win", "mingw"))
-COMMON_FLAGS = ["-O3", "-g0", "-ffp-contract=fast"]
+CHECKED = "VMSE_CHECKED" in os.environ  # For `make test-asan`.
+COMMON_FLAGS = ["-O1" if CHECKED else "-O3", "-g1" if CHECKED else "-g0", "-ffp-contract=fast"]
 LEVEL_FLAGS = {
     "vmse._core_avx2": ["-mavx2", "-mfma"],
     "vmse._core_avx512": ["-mavx2", "-mfma", "-mavx512f"],
 }
-MODULES = ["vmse._cpu", "vmse._estimators._scaling", "vmse._core", *(LEVEL_FLAGS if HAS_WIDE_LEVELS else ())]
+MODULES = [
+    "vmse._cpu",
+    "vmse._estimators._scaling",
+    "vmse._core",
+    *(LEVEL_FLAGS if HAS_WIDE_LEVELS else ()),
+]
 
 
 class BuildLevels(build_ext):
@@ -39,10 +46,10 @@ setup(
         build_dir="build",
         compiler_directives={
             "language_level": 3,
-            "boundscheck": False,
+            "boundscheck": CHECKED,
             "wraparound": False,
             "cdivision": True,
-            "initializedcheck": False,
+            "initializedcheck": CHECKED,
             "freethreading_compatible": True,
         },
     ),

@@ -41,7 +41,9 @@ def borehole(U):
     )  # fmt: skip
     ratio = log(reach / radius)
     drag = 1 + 2 * length * upper_flow / (ratio * radius**2 * conductivity)
-    return 2 * pi * upper_flow * (upper_head - lower_head) / ratio / (drag + upper_flow / lower_flow)
+    return (
+        2 * pi * upper_flow * (upper_head - lower_head) / ratio / (drag + upper_flow / lower_flow)
+    )
 
 
 def robot_arm(U):

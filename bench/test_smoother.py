@@ -10,7 +10,6 @@ import pytest
 from scipy.interpolate import make_smoothing_spline
 from sklearn.datasets import make_friedman1
 from statsmodels.nonparametric.kernel_regression import KernelReg
-from threadpoolctl import threadpool_limits
 
 from vmse import KernelSmoother
 from vmse.datasets import load_motorcycle
@@ -22,12 +21,6 @@ CURVES = {
     "doppler": lambda X: 2 * np.sqrt(X[:, 0] * (1 - X[:, 0])) * np.sin(6.6 / (X[:, 0] + 0.05)),
     "surface": lambda X: np.sin(6 * X[:, 0]) * np.cos(4 * X[:, 1]),
 }
-
-
-@pytest.fixture(autouse=True)
-def one_thread():
-    with threadpool_limits(1):
-        yield
 
 
 def simulate(curve, n):
@@ -58,14 +51,17 @@ def gcv_spline(X, y):
     return make_smoothing_spline(x, y)(x)
 
 
-def measure(benchmark, group, task, truth, most_error, rounds):
+NAMES = {vmse: "vmse", kernel_reg: "KernelReg", gcv_spline: "SciPy spline"}
+
+
+def measure(benchmark, group, model, task, truth, most_error, rounds):
     """With several rounds, check a first answer; with one, check the answer that was timed."""
 
     def check(values):
         benchmark.extra_info["rmse"] = error = float(np.sqrt(np.mean((values - truth) ** 2)))
         assert error < most_error
 
-    benchmark.group = group
+    benchmark.group, benchmark.extra_info["model"] = group, model
     if rounds > 1:
         check(task())
     check(benchmark.pedantic(task, rounds=rounds))
@@ -95,14 +91,20 @@ def measure(benchmark, group, task, truth, most_error, rounds):
 def test_tune_and_predict(benchmark, curve, n, most_error, method, rounds):
     X, y, truth = simulate(curve, n)
     group = f"tune and predict: {curve}, {n:,} rows"
-    measure(benchmark, group, lambda: method(X, y), truth, most_error, rounds)
+    measure(benchmark, group, NAMES[method], lambda: method(X, y), truth, most_error, rounds)
 
 
 def test_tune_in_10_dimensions_under_2_gb(benchmark):
     X, y, truth = simulate("friedman", 100_000)
     tracemalloc.start()
     measure(
-        benchmark, "tune and predict: friedman, 100,000 rows", lambda: vmse(X, y), truth, 0.4, 1
+        benchmark,
+        "tune and predict: friedman, 100,000 rows",
+        "vmse",
+        lambda: vmse(X, y),
+        truth,
+        0.4,
+        1,
     )
     benchmark.extra_info["peak_bytes"] = peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
@@ -121,7 +123,15 @@ def test_predict(benchmark, curve, most_error, form):
     def predict():
         return model.predict(X, return_std=True)[0] if with_std else model.predict(X)
 
-    measure(benchmark, f"predict 20,000 rows from 400: {curve}", predict, truth, most_error, 2)
+    measure(
+        benchmark,
+        f"predict 20,000 rows from 400: {curve}",
+        f"vmse, {form}",
+        predict,
+        truth,
+        most_error,
+        2,
+    )
 
 
 def test_compile(benchmark):
@@ -132,4 +142,4 @@ def test_compile(benchmark):
         return smoother.compile(random_state=0, n_jobs=1).predict(X)
 
     truth = smoother.predict(X)
-    measure(benchmark, "compile: motorcycle", compile_and_predict, truth, 0.04 * y.std(), 1)
+    measure(benchmark, "compile: motorcycle", "vmse", compile_and_predict, truth, 0.04 * y.std(), 1)

@@ -63,7 +63,11 @@ def assert_follows(trained, index, expected):
 def case(shape, activation, output, settings):
     architecture = Architecture(*shape, activation, output)
     X, Y = make_data(shape[0], shape[2])
-    members, rule, rates = start(architecture, 18, N_ROWS), make_rule(shape[0], *settings), [0.01] * 3
+    members, rule, rates = (
+        start(architecture, 18, N_ROWS),
+        make_rule(shape[0], *settings),
+        [0.01] * 3,
+    )
     expected = {i: reference.train(members, i, X, Y, rule, rates) for i in (6, 17)}
     return (Examples.stack(X, Y), members, rule, rates), expected
 
@@ -176,7 +180,9 @@ def test_rows_come_up_in_proportion_to_their_weight(level):
     weights = np.array([1e-4, 1.0, 3.0, 0.5, 10.0])
     examples = Examples.stack(np.zeros((5, 1)), np.eye(5), weights=weights)
     shape = Architecture(1, (), 5, "relu", "identity")
-    members = Members.start(shape, draw_seeds(0, 1), np.ones((1, 5), "u1"), 0 * fan_in_limits(shape))
+    members = Members.start(
+        shape, draw_seeds(0, 1), np.ones((1, 5), "u1"), 0 * fan_in_limits(shape)
+    )
     # With zero weights and no learning, output k's MSE is the share of steps that saw row k.
     shares = train(examples, members, Rule(), [0.0] * 2000).mse[0].mean(axis=0)
     assert_allclose(shares, weights / weights.sum(), atol=0.005)
@@ -206,7 +212,9 @@ def test_the_kernel_refuses_arrays_that_do_not_fit():
 def import_with(level, prelude=""):
     code = f"import sys, types\n{prelude}\nimport vmse\nprint(vmse.simd_level())"
     environment = {**os.environ, "VMSE_SIMD": level}
-    return subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
+    return subprocess.run(
+        [sys.executable, "-c", code], env=environment, capture_output=True, text=True
+    )
 
 
 def test_the_level_can_be_forced(level):
@@ -219,5 +227,7 @@ def test_the_default_is_the_widest_level():
 
 def test_an_impossible_level_is_a_clear_error():
     assert "VMSE_SIMD='mmx' is not a CPU level" in import_with("mmx").stderr
-    old_cpu = "sys.modules['vmse._cpu'] = types.SimpleNamespace(runnable_levels=lambda: ['baseline'])"
+    old_cpu = (
+        "sys.modules['vmse._cpu'] = types.SimpleNamespace(runnable_levels=lambda: ['baseline'])"
+    )
     assert "VMSE_SIMD='avx2' cannot run on this CPU" in import_with("avx2", old_cpu).stderr

@@ -76,7 +76,14 @@ def test_memory_layout_and_dtype_do_not_matter(tmp_path):
     wanted, original = fit(X).predict(X), X.copy()
     strided = np.repeat(X, 2, axis=1)[:, ::2]
     memmap = np.load(tmp_path / "X.npy", mmap_mode="r")
-    for same in memmap, np.asfortranarray(X), strided, X.astype("f4"), X.astype("i1"), X.astype(">f8"):
+    for same in (
+        memmap,
+        np.asfortranarray(X),
+        strided,
+        X.astype("f4"),
+        X.astype("i1"),
+        X.astype(">f8"),
+    ):
         assert_array_equal(fit(same).predict(same), wanted)
     assert_array_equal(X, original)
 
@@ -139,7 +146,9 @@ def test_integer_codes_can_be_marked(marks):
 def test_numbers_and_dates_written_as_text_are_read_as_such():
     days = pd.Series(pd.to_datetime(MIXED["day"]))
     clean = pd.DataFrame({"number": np.where(gaps, np.nan, signal), "day": days})
-    text = pd.DataFrame({"number": np.where(gaps, "?", signal), "day": days.dt.strftime("%Y-%m-%d")})
+    text = pd.DataFrame(
+        {"number": np.where(gaps, "?", signal), "day": days.dt.strftime("%Y-%m-%d")}
+    )
     assert_array_equal(fit(text).predict(text), fit(clean).predict(clean))
 
 
@@ -165,10 +174,31 @@ def test_any_finite_or_missing_values_give_finite_predictions(X):
     assert np.isfinite(fit(X[:8], y[:8]).predict(X)).all()
 
 
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["unknown", *signal[1:]],
+        [f"{1000 * x:.2f}".replace(".", ",") for x in signal],
+        [f"${5000 * abs(x):,.2f}" for x in signal],
+        [f"{i % 12 + 1:02}/{i % 11 + 1:02}/2024" for i in range(N)],
+    ],
+    ids=["stray word", "decimal comma", "currency", "day or month first"],
+)
+def test_text_that_is_nearly_numbers_is_not_silently_categories(cells):
+    table = pd.DataFrame({"x": cells})
+    with pytest.raises(ValueError, match="Column 'x' of X looks like numbers or dates"):
+        fit(table)
+    assert "x" in fit(table, categorical_features=["x"]).categories_
+
+
 @pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table])
 def test_wrong_columns_are_named(library):
     model = fit(library({"a": signal, "b": other}))
-    for columns, message in [("ba", "same order"), ("a", "missing:\n- b"), ("abc", "fit time:\n- c")]:
+    for columns, message in [
+        ("ba", "same order"),
+        ("a", "missing:\n- b"),
+        ("abc", "fit time:\n- c"),
+    ]:
         with pytest.raises(ValueError, match=message):
             model.predict(library(dict.fromkeys(columns, signal)))
 

@@ -73,7 +73,9 @@ def test_too_little_to_learn_from_is_refused():
 def test_a_few_rows_fit(n_rows, settings):
     for seed in range(5):
         for kind in VMSERegressor, VMSEClassifier:
-            model = kind(random_state=seed, n_jobs=1, **settings).fit(X[:n_rows], np.arange(n_rows) % 2)
+            model = kind(random_state=seed, n_jobs=1, **settings).fit(
+                X[:n_rows], np.arange(n_rows) % 2
+            )
             assert np.abs(model.predict(X) - 0.5).max() < 5
 
 
@@ -95,10 +97,14 @@ def test_a_skewed_target_keeps_its_mean():
     rng = np.random.default_rng(1)
     inputs = rng.normal(size=(20_000, 2))
     claims = (rng.uniform(size=20_000) < 0.02) * rng.lognormal(inputs[:, 0] / 2)
-    assert regressor().fit(inputs, claims).predict(inputs).mean() == pytest.approx(claims.mean(), 0.05)
+    assert regressor().fit(inputs, claims).predict(inputs).mean() == pytest.approx(
+        claims.mean(), 0.05
+    )
 
 
-@pytest.mark.parametrize(("make", "target", "junk"), [(regressor, y, 1e300), (classifier, labels, 7)])
+@pytest.mark.parametrize(
+    ("make", "target", "junk"), [(regressor, y, 1e300), (classifier, labels, 7)]
+)
 def test_a_row_of_zero_weight_has_no_influence(make, target, junk):
     weights = rng.uniform(size=N) * (np.arange(N) % 3 > 0)
     kept = weights > 0
@@ -157,6 +163,7 @@ def test_coin_flips_are_seen_for_what_they_are(effort):
         (regressor, {"y": WORDS}, "y must be numbers"),
         (classifier, {"y": np.where(labels, None, WORDS)}, "y contains NaN or another missing"),
         (classifier, {"y": np.where(labels, np.inf, 0)}, "y contains infinity"),
+        (classifier, {"y": [np.nan, *WORDS[1:]]}, "y contains NaN or another missing"),
         (classifier, {"y": y}, "Unknown label type"),
         (classifier, {"y": np.array([1, "a"] * (N // 2), object)}, "y mixes text"),
         (regressor, {"sample_weight": -np.ones(N)}, "sample_weight must be finite and not neg"),

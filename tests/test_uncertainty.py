@@ -42,7 +42,7 @@ def test_each_output_has_its_own_interval():
 
 def test_sets_cover_and_grow_with_the_coverage():
     inputs, labels = make_classification(6000, n_informative=5, n_classes=4, random_state=0)
-    model = VMSEClassifier("fast", random_state=0).fit(inputs[train], labels[train])
+    model = VMSEClassifier(random_state=0).fit(inputs[train], labels[train])
     small, large = (model.predict_set(inputs[new], coverage) for coverage in (0.6, 0.95))
     assert large[np.arange(3000), labels[new]].mean() == pytest.approx(0.95, abs=0.02)
     assert small[np.arange(3000), labels[new]].mean() == pytest.approx(0.6, abs=0.04)
@@ -62,7 +62,7 @@ def test_the_quantile_is_the_conformal_one():
 def test_too_few_rows_for_the_coverage_is_a_clear_error():
     model = VMSERegressor("fast").fit(X[:18], y[:18])
     assert model.predict_interval(X[:5], 0.9).shape == (5, 2)
-    with pytest.raises(ValueError, match="needs at least 19 out-of-bag rows.* has 18"):
+    with pytest.raises(ValueError, match=r"needs at least 19 out-of-bag rows.* has 18"):
         model.predict_interval(X, 0.95)
     with pytest.raises(ValueError, match="needs at least 99"):
         VMSEClassifier("fast").fit(X[:18], y[:18] > 0).predict_set(X, 0.99)

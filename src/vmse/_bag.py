@@ -72,7 +72,9 @@ class Bag:
             shape.n_terms == shape.n_dense
             and outputs in ((shape.n_outputs,), () if shape.n_outputs == 1 else None)
             and self.in_bag_counts.shape == (len(self.networks), len(self.oob_prediction))
-            and self.mse.shape == self.vse.shape == (len(self.networks), self.mse.shape[1], *outputs)
+            and self.mse.shape
+            == self.vse.shape
+            == (len(self.networks), self.mse.shape[1], *outputs)
         ):
             raise ValueError("The bag's arrays do not fit its networks.")
 
@@ -225,7 +227,7 @@ def train_bag(
     largest = max(1.0, float(examples.table.max()), -float(examples.table.min()))
     if trained.diverged(DIVERGED_MSE * (largest * max(1.0, lam)) ** 2):
         settings = [f"learning_rate={learning_rate}"] + [f"nu={nu}"] * (nu > 0)
-        settings += [f"lam={lam}", f"sigma={sigma}"] * bool(sigmas.any())
+        settings += [f"lam={lam}", f"sigma={sigma!r}"] * bool(sigmas.any())
         raise ValueError(
             f"Training diverged with {', '.join(settings)}. Lower one of these, or standardise "
             "X and Y."

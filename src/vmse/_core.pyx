@@ -8,7 +8,7 @@ lanes. A buffer with a value per unit keeps member m's unit k at float k * team_
 cimport cython
 from libc.math cimport INFINITY, isfinite
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 
 from vmse._layers cimport LOOKUPS, MEMBERS, UNITS, Layout, dot_rows, sum_units, sweep, update_rows
 from vmse._math cimport absolute, clamp
@@ -18,7 +18,7 @@ from vmse._random cimport (
 )
 from vmse._vec cimport (
     FLUSH_SUBNORMALS, LANES, first_lane, get_float_mode, if_less, max_lanes, prefetch,
-    set_float_mode, splat, uvec, vec, vmax, vmin,
+    set_float_mode, splat, uvec, vec, vmax,
 )
 
 import numpy as np
@@ -229,7 +229,8 @@ cdef class Trainer(Team):
     cdef object poll
     cdef double nu, rate_factor, tol
     cdef bint averages
-    cdef Py_ssize_t patience, stretch, first_epoch, n_snapshots, work
+    cdef Py_ssize_t patience, stretch, first_epoch, work
+    cdef Py_ssize_t snapshot_steps, n_snapshots, unrecorded_steps
     cdef const double[::1] rates
     cdef const double[:, ::1] row_weights
     cdef const int32_t[::1] noise_sources
@@ -289,7 +290,10 @@ cdef class Trainer(Team):
                 stop = min(start + self.stretch, learner.n_steps)
                 set_float_mode(float_mode | FLUSH_SUBNORMALS)
                 learn_stretch(&self.net, learner, start, stop)
-                self.finish_stretch(epoch)
+                self.bank_errors(epoch)
+                self.unrecorded_steps += stop - start
+                if self.unrecorded_steps >= self.snapshot_steps or stop == learner.n_steps:
+                    self.take_snapshot()
                 set_float_mode(float_mode)
                 self.work += (stop - start) * self.work_per_example
                 if self.work > WORK_PER_POLL:
@@ -342,12 +346,9 @@ cdef class Trainer(Team):
                 if self.is_training(lane):
                     self.mse[member, epoch, k] = self.vse[member, epoch, k] = 0
 
-    cdef void finish_stretch(self, Py_ssize_t epoch) noexcept nogil:
-        """Banks the error sums, and adds the weights to their average."""
+    cdef void bank_errors(self, Py_ssize_t epoch) noexcept nogil:
         cdef float* sum_e2 = <float*>self.learner.sum_e2
         cdef float* sum_e4 = <float*>self.learner.sum_e4
-        cdef float* weights = self.weights
-        cdef float* weight_sum = self.weight_sum
         cdef Py_ssize_t lane, k, slot
         for k in range(self.mse.shape[2]):
             for lane in range(self.n_members):
@@ -355,8 +356,15 @@ cdef class Trainer(Team):
                 self.mse[self.members[lane], epoch, k] += sum_e2[slot]
                 self.vse[self.members[lane], epoch, k] += sum_e4[slot]
                 sum_e2[slot] = sum_e4[slot] = 0
+
+    cdef void take_snapshot(self) noexcept nogil:
+        cdef float* weights = self.weights
+        cdef float* weight_sum = self.weight_sum
+        cdef Py_ssize_t k
+        self.unrecorded_steps = 0
         if self.averages:
             self.n_snapshots += 1
+            self.work += self.n_floats
             for k in range(self.n_floats):
                 weight_sum[k] += weights[k]
 
@@ -410,9 +418,9 @@ def train(
     trainer.learner.prefetches = examples.values.size > CACHED_FLOATS
     if (term_rates != 1).any():
         trainer.learner.term_rates = trainer.buffer(trainer.net.layers.n_inputs)
-    trainer.averages = averaged is not None
+    trainer.averages, trainer.snapshot_steps = averaged is not None, rule.snapshot_steps
     trainer.stretch = max(1, min(
-        LONGEST_STRETCH, rule.stretch, WORK_PER_POLL // trainer.work_per_example
+        LONGEST_STRETCH, rule.snapshot_steps, WORK_PER_POLL // trainer.work_per_example
     ))
     weight_sum = trainer.allocate(trainer.n_floats if trainer.averages else 1)
     trainer.weight_sum = address_of(weight_sum)

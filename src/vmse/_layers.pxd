@@ -69,10 +69,17 @@ cdef inline void load_columns(
             out[start + i] = block[i]
 
 
+cdef struct Operands:
+    const vec* changes
+    const vec* delta
+    const vec* factors
+    const vec* bias
+    const vec* scale
+    vec* out
+
+
 cdef inline void sweep_block(
-    Matrix m, Py_ssize_t start, const vec* changes, const vec* delta,
-    const vec* factors, const vec* bias, const vec* scale, vec* out,
-    int width, bint update, bint combine, Layout layout,
+    Matrix m, Operands v, Py_ssize_t start, int width, bint update, bint combine, Layout layout
 ) noexcept nogil:
     """`sweep` on `width` vectors of each row, held in registers."""
     cdef vec[8] sums, deltas
@@ -87,26 +94,26 @@ cdef inline void sweep_block(
         m.weights += start * LANES
     for k in range(width * depth):
         sums[k] = splat(0)
-    if bias != NULL:
+    if v.bias != NULL:
         for k in range(width):
-            sums[k] = bias[start + k]
+            sums[k] = v.bias[start + k]
     if update:
         for k in range(width):
-            deltas[k] = delta[start + k]
+            deltas[k] = v.delta[start + k]
     while i + depth <= m.n_rows:
         for j in range(depth):
-            sweep_row(row_at(m, i + j, layout), i + j, changes, deltas, factors,
+            sweep_row(row_at(m, i + j, layout), i + j, v.changes, deltas, v.factors,
                       sums + j * width, width, update, combine, layout)
         i += depth
     while i < m.n_rows:
-        sweep_row(row_at(m, i, layout), i, changes, deltas, factors,
+        sweep_row(row_at(m, i, layout), i, v.changes, deltas, v.factors,
                   sums, width, update, combine, layout)
         i += 1
     if combine:
         for k in range(width):
             for j in range(1, depth):
                 sums[k] = sums[k] + sums[j * width + k]
-            out[start + k] = sums[k] if scale == NULL else sums[k] * scale[start + k]
+            v.out[start + k] = sums[k] if v.scale == NULL else sums[k] * v.scale[start + k]
 
 
 cdef inline void sweep_row(
@@ -143,26 +150,27 @@ cdef inline void sweep(
     update: row i += changes[i] * delta.
     combine: out = (bias + the sum of factors[i] * row i) * scale, where either may be NULL.
     """
+    cdef Operands v = Operands(changes, delta, factors, bias, scale, out)
     cdef Py_ssize_t at = 0, width
     while at < m.n_vecs:
         width = min(m.n_vecs - at, widest_block(layout == MEMBERS or (update and combine)))
         # Each branch compiles the block for a constant width, so that it unrolls.
         if width == 1:
-            sweep_block(m, at, changes, delta, factors, bias, scale, out, 1, update, combine, layout)
+            sweep_block(m, v, at, 1, update, combine, layout)
         elif width == 2:
-            sweep_block(m, at, changes, delta, factors, bias, scale, out, 2, update, combine, layout)
+            sweep_block(m, v, at, 2, update, combine, layout)
         elif width == 3:
-            sweep_block(m, at, changes, delta, factors, bias, scale, out, 3, update, combine, layout)
+            sweep_block(m, v, at, 3, update, combine, layout)
         elif width == 4:
-            sweep_block(m, at, changes, delta, factors, bias, scale, out, 4, update, combine, layout)
+            sweep_block(m, v, at, 4, update, combine, layout)
         elif width == 5:
-            sweep_block(m, at, changes, delta, factors, bias, scale, out, 5, update, combine, layout)
+            sweep_block(m, v, at, 5, update, combine, layout)
         elif width == 6:
-            sweep_block(m, at, changes, delta, factors, bias, scale, out, 6, update, combine, layout)
+            sweep_block(m, v, at, 6, update, combine, layout)
         elif width == 7:
-            sweep_block(m, at, changes, delta, factors, bias, scale, out, 7, update, combine, layout)
+            sweep_block(m, v, at, 7, update, combine, layout)
         elif width == 8:
-            sweep_block(m, at, changes, delta, factors, bias, scale, out, 8, update, combine, layout)
+            sweep_block(m, v, at, 8, update, combine, layout)
         at += width
 
 
@@ -178,33 +186,85 @@ cdef inline void update_rows(
     sweep(m, changes, delta, NULL, NULL, NULL, NULL, True, False, layout)
 
 
-cdef inline void dot_block(
-    Matrix m, Py_ssize_t first, const vec* x, const vec* changes, vec* sums,
-    int height, bint update, Layout layout,
+cdef inline vec dot_step(
+    vec total, vec* row, vec value, vec change, bint update
 ) noexcept nogil:
-    """Lane-wise products of x with `height` rows, each then updated if asked."""
-    cdef vec[8] change
-    cdef vec weight, value
-    cdef vec* row
+    cdef vec weight = row[0]
+    if update:
+        row[0] = weight + change * value
+    return total + weight * value
+
+
+cdef inline vec dot_one(
+    Matrix m, Py_ssize_t i, const vec* x, const vec* changes, bint update, Layout layout
+) noexcept nogil:
+    """Row i times x, not yet summed over lanes; 0 past the last row."""
+    cdef vec total = splat(0), change = splat(0)
     cdef Py_ssize_t j
-    cdef int i
-    for i in range(height):
-        sums[i] = splat(0)
+    if i < m.n_rows:
         if update:
-            change[i] = factor_at(changes, first + i, layout)
+            change = factor_at(changes, i, layout)
+        for j in range(m.n_vecs):
+            total = dot_step(total, row_at(m, i, layout) + j, x[j], change, update)
+    return total
+
+
+cdef struct Four:
+    vec a, b, c, d
+
+
+cdef inline Four dot_four(
+    Matrix m, Py_ssize_t i, const vec* x, const vec* changes, bint update, Layout layout
+) noexcept nogil:
+    """`dot_one` for four rows, whose sums then need not wait for each other."""
+    cdef Four sums, change
+    cdef Py_ssize_t j
+    cdef vec value
+    if i + 4 > m.n_rows:
+        sums.a = dot_one(m, i, x, changes, update, layout)
+        sums.b = dot_one(m, i + 1, x, changes, update, layout)
+        sums.c = dot_one(m, i + 2, x, changes, update, layout)
+        sums.d = splat(0)
+        return sums
+    sums.a = sums.b = sums.c = sums.d = splat(0)
+    change = sums
+    if update:
+        change.a, change.b = factor_at(changes, i, layout), factor_at(changes, i + 1, layout)
+        change.c, change.d = factor_at(changes, i + 2, layout), factor_at(changes, i + 3, layout)
     for j in range(m.n_vecs):
         value = x[j]
-        for i in range(height):
-            row = row_at(m, first + i, layout)
-            weight = row[j]
-            sums[i] = sums[i] + weight * value
-            if update:
-                row[j] = weight + change[i] * value
+        sums.a = dot_step(sums.a, row_at(m, i, layout) + j, value, change.a, update)
+        sums.b = dot_step(sums.b, row_at(m, i + 1, layout) + j, value, change.b, update)
+        sums.c = dot_step(sums.c, row_at(m, i + 2, layout) + j, value, change.c, update)
+        sums.d = dot_step(sums.d, row_at(m, i + 3, layout) + j, value, change.d, update)
+    return sums
 
 
 cdef inline vec fold(vec a, vec b) noexcept nogil:
     """The sums of neighbouring lanes, a's and then b's."""
     return evens(a, b) + odds(a, b)
+
+
+cdef inline vec fold_four(Four sums) noexcept nogil:
+    return fold(fold(sums.a, sums.b), fold(sums.c, sums.d))
+
+
+cdef inline vec dot_lanes(
+    Matrix m, Py_ssize_t i, const vec* x, const vec* changes, bint update
+) noexcept nogil:
+    """The products of LANES rows with x, one a lane, for a third of the cost of LANES sums."""
+    cdef vec low = fold_four(dot_four(m, i, x, changes, update, UNITS)), high
+    if LANES > 4:
+        low = fold(low, fold_four(dot_four(m, i + 4, x, changes, update, UNITS)))
+    if LANES > 8:
+        high = fold_four(dot_four(m, i + 8, x, changes, update, UNITS))
+        low = fold(low, fold(high, fold_four(dot_four(m, i + 12, x, changes, update, UNITS))))
+    return low
+
+
+cdef inline Matrix with_two_vecs(Matrix m) noexcept nogil:
+    m.n_vecs = 2
+    return m
 
 
 cdef inline vec finished(vec total, vec finish, bint is_backward) noexcept nogil:
@@ -219,51 +279,29 @@ cdef inline void dot_rows(
 
     Backward, with `update`: out[i] = row i . x * finish[i], and then row i += changes[i] * x.
     """
-    cdef vec[4] sums
-    cdef vec[4] quads
-    cdef vec result
-    cdef Py_ssize_t i = 0, j, first
+    cdef Four sums
+    cdef vec total
+    cdef Py_ssize_t i, j
     if layout == MEMBERS or LANES == 1:
-        while i + 4 <= m.n_rows:
-            dot_block(m, i, x, changes, sums, 4, update, layout)
-            for j in range(4):
-                out[i + j] = finished(sums[j], finish[i + j], update)
-            i += 4
-        for j in range(i, m.n_rows):
-            dot_block(m, j, x, changes, sums, 1, update, layout)
-            out[j] = finished(sums[0], finish[j], update)
-        return
-
-    for first from 0 <= first < m.n_rows by LANES:
-        if m.n_rows - first < 4:
-            result = splat(0)
-            for j in range(m.n_rows - first - 1, -1, -1):
-                dot_block(m, first + j, x, changes, sums, 1, update, layout)
-                result = if_less(splat(j), lane_numbers[0], result, sum_lanes(sums[0]))
-            out[first // LANES] = finished(result, finish[first // LANES], update)
-            break
-        # Folding LANES rows together costs a third of summing each one's lanes.
-        for j in range(LANES // 4):
-            i = first + 4 * j
-            if i + 4 <= m.n_rows:
-                dot_block(m, i, x, changes, sums, 4, update, layout)
+        for i in range(0, m.n_rows - 3, 4):
+            sums = dot_four(m, i, x, changes, update, layout)
+            out[i] = finished(sums.a, finish[i], update)
+            out[i + 1] = finished(sums.b, finish[i + 1], update)
+            out[i + 2] = finished(sums.c, finish[i + 2], update)
+            out[i + 3] = finished(sums.d, finish[i + 3], update)
+        for i in range(m.n_rows & ~3, m.n_rows):
+            out[i] = finished(dot_one(m, i, x, changes, update, layout), finish[i], update)
+    elif m.n_rows < 4:
+        total = splat(0)
+        for j in range(m.n_rows - 1, -1, -1):
+            sums.a = sum_lanes(dot_one(m, j, x, changes, update, layout))
+            total = if_less(splat(j), lane_numbers[0], total, sums.a)
+        out[0] = finished(total, finish[0], update)
+    else:
+        for j in range((m.n_rows + LANES - 1) // LANES):
+            # Two branches, so that the estimators' usual rows of two vectors compile unrolled.
+            if update and m.n_vecs == 2:
+                total = dot_lanes(with_two_vecs(m), j * LANES, x, changes, update)
             else:
-                dot_last_rows(m, i, x, changes, sums, update, layout)
-            quads[j] = fold(fold(sums[0], sums[1]), fold(sums[2], sums[3]))
-        if LANES > 4:
-            quads[0] = fold(quads[0], quads[1])
-        if LANES > 8:
-            quads[0] = fold(quads[0], fold(quads[2], quads[3]))
-        out[first // LANES] = finished(quads[0], finish[first // LANES], update)
-
-
-cdef inline void dot_last_rows(
-    Matrix m, Py_ssize_t first, const vec* x, const vec* changes, vec* sums,
-    bint update, Layout layout,
-) noexcept nogil:
-    """`dot_block` for four rows, of which some lie past the end."""
-    cdef int i
-    for i in range(4):
-        sums[i] = splat(0)
-        if first + i < m.n_rows:
-            dot_block(m, first + i, x, changes, sums + i, 1, update, layout)
+                total = dot_lanes(m, j * LANES, x, changes, update)
+            out[j] = finished(total, finish[j], update)

@@ -27,7 +27,7 @@ class Rule:
     clip: float = 0.0  # If not 0, the largest size of the error times the bracket.
     damping: float = 0.0  # Divide the rate by 1 + damping * rate * |last hidden layer|**2.
     negligible: float = 0.0  # Skip the update if no output's step reaches this.
-    stretch: int = 512  # Steps between the snapshots that are averaged.
+    snapshot_steps: int = 512  # Between the snapshots that are averaged.
     tol: float = 0.0
     patience: int = 0  # If not 0, stop after so many epochs in which MSE gains less than `tol`.
 

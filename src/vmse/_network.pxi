@@ -2,7 +2,7 @@
 
 from vmse._layers cimport Matrix, combine_rows, load_columns, max_units, widest_block
 from vmse._math cimport exp, logistic
-from vmse._vec cimport splat_bits, to_float, to_integer
+from vmse._vec cimport SCRATCH_BLOCK, splat_bits, to_float, to_integer, vmin
 
 # The positions of the names in `ACTIVATIONS` and `OUTPUTS`.
 cdef enum Activation:
@@ -325,7 +325,7 @@ cdef class Team:
     cdef float* take(self, Py_ssize_t n_floats) except NULL:
         n_floats = round_up(n_floats, PADDING)
         if n_floats > self.n_free:
-            self.n_free = max(n_floats, 4096)
+            self.n_free = max(n_floats, SCRATCH_BLOCK)
             self.free = address_of(self.allocate(self.n_free))
         self.n_free -= n_floats
         self.free += n_floats

@@ -185,7 +185,7 @@ class Examples:
         np.concatenate(parts, axis=1, out=examples.table)
         return examples
 
-    def take(self, rows: NDArray[np.intp] | slice) -> Self:
+    def take(self, rows: NDArray[np.integer] | slice) -> Self:
         weights = None if self.weights is None else self.weights[rows]
         return replace(self.stack(self.table[rows], weights=weights), has_label=self.has_label)
 

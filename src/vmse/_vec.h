@@ -20,6 +20,13 @@
 #endif
 #define FLUSH_SUBNORMALS 0x8040u
 
+/* Scratch buffers share blocks of this many floats, unless a sanitizer is to see each one's end. */
+#ifdef VMSE_CHECKED
+#define SCRATCH_BLOCK 0
+#else
+#define SCRATCH_BLOCK 4096
+#endif
+
 #if defined(VMSE_ONE_LANE) || !defined(__GNUC__)
 #define LANES 1
 typedef float vec;

@@ -7,6 +7,7 @@ cdef extern from "_vec.h" nogil:
     enum:
         LANES
         FLUSH_SUBNORMALS
+        SCRATCH_BLOCK
 
     vec splat(float x)
     uvec splat_bits(unsigned int x)

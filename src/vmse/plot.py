@@ -90,7 +90,7 @@ def error_distribution(
     ax.set(xlabel="Error", ylabel="Rows")
     # Passed by hand, or matplotlib would hide a name that starts with an underscore.
     drawn = ax.patches[-len(errors) :]
-    ax.legend(drawn, [patch.get_label() for patch in drawn], loc="lower center")
+    ax.legend(drawn, [str(patch.get_label()) for patch in drawn], loc="lower center")
     return ax
 
 
@@ -143,7 +143,12 @@ def smoother(
     if y is not None:
         ax.scatter(x, _like(y, x), s=8, c="0.3", label="Data")
     ax.fill_between(
-        grid, curve - reach, curve + reach, alpha=0.3, linewidth=0, label=f"{100 * coverage:g}% band"
+        grid,
+        curve - reach,
+        curve + reach,
+        alpha=0.3,
+        linewidth=0,
+        label=f"{100 * coverage:g}% band",
     )
     ax.plot(grid, curve, label=f"σ = {np.ravel(model.sigma_)[0]:.3g}, λ = {model.lam_:.3g}")
     ax.set(xlabel=_as_text(getattr(model, "feature_names_in_", ["x"])[0]), ylabel="y")

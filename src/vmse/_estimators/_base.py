@@ -21,13 +21,14 @@ from vmse._checks import (
     check_option,
     check_sigma,
 )
+from vmse._estimators._cells import factorize, is_missing
 from vmse._estimators._encoding import Encoder
 from vmse._estimators._ensemble import Ensemble
 from vmse._estimators._problem import Problem
 from vmse._estimators._recipes import EFFORTS, plan
 from vmse._estimators._run import RecipeReport
 from vmse._estimators._search import Outcome, Search
-from vmse._estimators._table import Table, factorize, level_key
+from vmse._estimators._table import Selection, Table
 from vmse._members import Seed, Seeds, draw_seeds
 from vmse._networks import Examples, Floats, predict_in_blocks
 from vmse._workers import Workers, check_n_jobs
@@ -41,7 +42,7 @@ class Rows(NamedTuple):
     weights: Floats
 
     @property
-    def counted(self) -> NDArray[np.intp] | slice:
+    def counted(self) -> Selection:
         """The rows with any weight. The others have no influence at all."""
         return slice(None) if self.weights.all() else np.flatnonzero(self.weights)
 
@@ -175,7 +176,9 @@ class TableEstimator(BaseEstimator):
             elif mark in (table.names or ()):
                 columns.add((table.names or []).index(mark))
             else:
-                raise ValueError(f"categorical_features names {mark!r}, which is not a column of X.")
+                raise ValueError(
+                    f"categorical_features names {mark!r}, which is not a column of X."
+                )
         return columns
 
     def _read_training(self, X: Any, y: Any) -> Table:
@@ -202,7 +205,7 @@ class TableEstimator(BaseEstimator):
     def _train(
         self, training: Rows, validation: Rows | None, groups: ArrayLike | None, n_classes: int = 0
     ) -> Fit:
-        """Does the whole search and changes nothing, so that a failure leaves the model as it was."""
+        """Runs the search and changes nothing, so that a failure leaves the model as it was."""
         table, counted = training.table, training.counted
         effort = check_option("effort", self.effort, EFFORTS)
         given = self._given_settings(table.n_columns)
@@ -291,14 +294,14 @@ def _check_sigma(sigma: ArrayLike, n_columns: int) -> float | Floats:
     return sigmas if np.ndim(sigma) else float(sigmas[0])
 
 
-def _number_groups(groups: ArrayLike, table: Table, rows: NDArray[np.intp] | slice) -> NDArray[np.intp]:
+def _number_groups(groups: ArrayLike, table: Table, rows: Selection) -> NDArray[np.intp]:
     """Numbers the groups in order of appearance, so that their labels' type cannot matter."""
     labels = np.asarray(groups)
     check_length("groups", labels, table)
     if labels.size != len(labels):
         raise ValueError(f"groups must be one label a row; got shape {labels.shape}.")
     values, places = factorize(labels.ravel()[rows].astype(object))
-    if any(level_key(value) is None for value in values):
+    if any(map(is_missing, values)):
         raise ValueError("groups contains a missing value.")
     if len(values) < 2:
         raise ValueError("groups must hold at least 2 groups, so that one can be left out.")

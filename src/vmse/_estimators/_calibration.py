@@ -8,15 +8,15 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 
 from vmse._estimators._encoding import power_of_two_near
-from vmse._networks import Examples, Floats
+from vmse._networks import Examples, Floats, Singles
 
 MAX_CELLS = 400_000  # Rows times classes: ample for so few parameters.
 FLOOR = 1e-6
-PRIOR = 0.5  # The pull towards leaving the probabilities alone, in rows' worth of Brier score.
+PRIOR = 2.0  # The pull towards leaving the probabilities alone, in rows' worth of Brier score.
 
 
-def _known_rows(examples: Examples, outputs: Floats, limit: int) -> tuple[Examples, Floats, Floats]:
-    """At most `limit` rows that have outputs, and their weights, scaled to a mean of 1."""
+def _known_rows(examples: Examples, outputs: Floats, limit: int) -> tuple[Singles, Floats, Floats]:
+    """Targets, outputs and weights (of mean 1) of at most `limit` rows that have outputs."""
     rows = np.flatnonzero(~np.isnan(outputs[:, 0]))
     if len(rows) > limit:
         rows = np.random.default_rng(0).choice(rows, limit, replace=False)

@@ -9,9 +9,10 @@ from sklearn.utils.validation import column_or_1d
 
 from vmse._estimators._base import Rows, TableEstimator, check_length, check_weights
 from vmse._estimators._calibration import ClassCalibration
+from vmse._estimators._cells import NUMBERS, factorize, is_missing
 from vmse._estimators._conformal import Scores
 from vmse._estimators._problem import mean_where_known
-from vmse._estimators._table import Table, factorize, is_missing
+from vmse._estimators._table import Table
 from vmse._members import Seed
 from vmse._networks import Examples, Floats
 
@@ -121,7 +122,7 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
         ):
             raise ValueError("The classifier's parts disagree about its classes.")
 
-    def _class_factors(self, classes: NDArray[Any], totals: Floats) -> Floats:
+    def _class_factors(self, classes: NDArray[Any], totals: NDArray[Any]) -> Floats:
         given = self.class_weight
         if given is None:
             return np.ones(len(classes))
@@ -174,6 +175,8 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
 def _check_labels(name: str, y: Any, table: Table) -> tuple[NDArray[Any], NDArray[np.intp]]:
     """The sorted classes, and each row's place among them."""
     labels = np.asarray(y)
+    if labels.dtype.kind == "U" and isinstance(y, list | tuple):
+        labels = np.array(y, object)  # Or NumPy would turn NaN into a class called "nan".
     if labels.ndim != 1:
         labels = column_or_1d(labels, warn=True)
     check_length(name, labels, table)
@@ -182,7 +185,7 @@ def _check_labels(name: str, y: Any, table: Table) -> tuple[NDArray[Any], NDArra
         raise ValueError(f"{name} contains NaN or another missing value.")
     if len({isinstance(value, str) for value in values}) > 1:
         raise ValueError(f"{name} mixes text and other labels.")
-    if labels.dtype.kind in "fc" or (labels.dtype == object and not isinstance(values[0], str)):
+    if labels.dtype.kind in "fc" or (labels.dtype == object and isinstance(values[0], NUMBERS)):
         if np.isinf(labels.astype(complex)).any():
             raise ValueError(f"{name} contains infinity.")
         labels = np.array(labels.tolist()) if labels.dtype == object else labels

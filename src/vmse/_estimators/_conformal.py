@@ -18,6 +18,7 @@ from vmse._workers import carry_on
 
 LEAST_NOISE_ROWS = 30
 NOISE_ROWS = 20_000  # Enough to learn how the errors' size varies.
+NOISE_STEPS = 12_000  # For each member; a small table gets more epochs.
 NOISE_FLOOR = 0.2  # Of the mean error: no interval is narrower than this share of a typical one.
 
 
@@ -29,7 +30,11 @@ class Scores:
     ranks: Floats  # The weight of the rows up to each, on a scale that ends at their number.
 
     def __post_init__(self) -> None:
-        if self.ordered.ndim != 2 or self.ordered.shape != self.ranks.shape or not (np.isfinite(self.ordered).all() and np.isfinite(self.ranks).all()):
+        if (
+            self.ordered.ndim != 2
+            or self.ordered.shape != self.ranks.shape
+            or not (np.isfinite(self.ordered).all() and np.isfinite(self.ranks).all())
+        ):
             raise ValueError("The conformal scores are inconsistent.")
 
     @classmethod
@@ -50,7 +55,7 @@ class Scores:
                 f"coverage={coverage} needs at least {ceil(coverage / (1 - coverage) - 1e-6)} "
                 f"out-of-bag rows, and this model has {n_rows}. Lower it, or fit on more rows."
             )
-        places = [min(np.searchsorted(ranks, rank), n_rows - 1) for ranks in self.ranks.T]
+        places = np.array([np.searchsorted(ranks[:-1], rank) for ranks in self.ranks.T])
         return self.ordered[places, np.arange(len(places))]
 
 
@@ -67,8 +72,10 @@ class NoiseModel:
             raise ValueError("The noise model does not fit the outputs.")
 
     @classmethod
-    def fit(cls, problem: Problem, outputs: Floats, sizes: Floats, seeds: Seeds) -> tuple[Self | None, Floats]:
-        """The model if there are rows enough, and each row's size from members that never saw it."""
+    def fit(
+        cls, problem: Problem, outputs: Floats, sizes: Floats, seeds: Seeds
+    ) -> tuple[Self | None, Floats]:
+        """The model, given rows enough, and each row's size from members that never saw it."""
         inputs, training, n_outputs = problem.inputs, problem.training, problem.n_outputs
         known = np.flatnonzero(~np.isnan(outputs[:, 0]))
         rows = np.sort(np.random.default_rng(seeds[0]).permutation(known)[:NOISE_ROWS])
@@ -84,13 +91,11 @@ class NoiseModel:
         examples = Examples.stack(
             *_insert(table, inputs.n_dense, outputs[rows]), relative, weights=weights
         )
-        run = Run(
-            Problem(inputs.with_dense(n_outputs), examples, n_outputs, groups),
-            replace(NOISE, max_epochs=max(2, min(NOISE.max_epochs, 20_000 // len(rows)))), seeds, 1,
-        )  # fmt: skip
+        recipe = replace(NOISE, max_epochs=max(2, min(NOISE.max_epochs, NOISE_STEPS // len(rows))))
+        run = Run(Problem(inputs.with_dense(n_outputs), examples, n_outputs, groups), recipe, seeds)
         while run.goes_on(np.inf):
             run.record([advance(run.problem, carry_on, *job) for job in run.next_jobs()])
-        guesses = np.nan_to_num(run.outputs)
+        guesses = np.nan_to_num(run.outputs.astype(np.float64))
         slope = (guesses * relative).sum(axis=0) / ((guesses**2).sum(axis=0) + 1.0)
         model = cls(run.networks(), slope.clip(0, 1.5))
         fitted = np.full(outputs.shape, np.nan)

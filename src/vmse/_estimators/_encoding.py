@@ -13,15 +13,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from vmse._networks import Architecture, Examples, Floats
+from vmse._estimators._cells import level_key
 from vmse._estimators._scaling import KNOTS, scale_columns
-from vmse._estimators._table import Table, level_key
-
-Selection = NDArray[np.integer] | slice
+from vmse._estimators._table import Selection, Table
+from vmse._networks import Architecture, Examples, Floats
 
 HAT_LEVELS = 6
 SOFT_LIMIT = 12.0  # Standard scores bend towards plus or minus this.
 RANK_DEVIATION = 12**-0.5
+BLOCK_CELLS = 10_000_000  # Scaled in one call, which Ctrl-C cannot interrupt.
 MAX_LEVELS = 10_000  # A column's rarer levels share one weight row.
 
 
@@ -226,12 +226,14 @@ class Encoder:
         """All of the table's rows, with `n_targets` columns left free at the end."""
         examples = Examples.zeros(table.n_rows, len(self.inputs.sources) + n_targets)
         numeric = self.numeric
-        infinite = scale_columns(
-            table.numbers(numeric.columns), numeric.moments, numeric.knots, numeric.ranks,
-            numeric.slots, SOFT_LIMIT**-2, examples.values,
-        )  # fmt: skip
-        if infinite >= 0:
-            raise ValueError(f"{table.name(numeric.columns[infinite])} contains infinity.")
+        values, size = table.numbers(numeric.columns), 1 + BLOCK_CELLS // table.n_columns
+        for start in range(0, table.n_rows, size):
+            infinite = scale_columns(
+                values[start : start + size], numeric.moments, numeric.knots, numeric.ranks,
+                numeric.slots, SOFT_LIMIT**-2, examples.values[start:],
+            )  # fmt: skip
+            if infinite >= 0:
+                raise ValueError(f"{table.name(numeric.columns[infinite])} contains infinity.")
         first_row = 0
         for slot, column in enumerate(self.informative, start=self.inputs.n_dense):
             examples.values[: table.n_rows, slot] = column.rows_of(table, first_row)

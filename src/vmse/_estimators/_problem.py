@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vmse._estimators._encoding import Inputs, Selection
+from vmse._estimators._encoding import Inputs
+from vmse._estimators._table import Selection
 from vmse._networks import Examples, Floats
 
 

@@ -1,5 +1,6 @@
 """The recipes that each effort trains, and how they are sized for a table."""
 
+from bisect import bisect
 from dataclasses import dataclass, replace
 from math import log2
 from typing import NamedTuple
@@ -8,6 +9,8 @@ from vmse._estimators._problem import Problem
 from vmse._networks import Architecture, Floats
 
 BASE_WIDTH = 32
+EVIDENCE_TO_DOUBLE = (8000, 20_000, 48_000)  # The first layer doubles in width at each.
+OUTPUTS_TO_DOUBLE = (4, 8)  # So does an effort's limit on that width.
 MAX_HAT_ROWS = 16_384  # Beyond this the first layer leaves the L2 cache.
 LEAST_EPOCH_SHARE = 0.3  # Below this share of their epochs, fewer recipes do better than many.
 
@@ -72,12 +75,13 @@ class Effort(NamedTuple):
     recipes: list[Recipe]  # The first is the pilot for nu; the last are dropped first.
     budget: float  # Multiply-adds for 5,000 rows of 10 columns, if nothing stops early.
     widest: int
-    rows_for_all_members: int  # Larger tables get half as many.
+    few_rows: int  # Smaller tables get twice the members, and more patience.
+    many_rows: int  # Larger tables get half the members.
 
 
 EFFORTS = {
-    "fast": Effort([QUICK], 1.4e9, 64, 10**12),
-    "standard": Effort([SMOOTH, DEEP, JITTERED], 4e10, 128, 12_000),
+    "fast": Effort([QUICK], 1.1e9, 32, 0, 10**12),
+    "standard": Effort([SMOOTH, DEEP, JITTERED], 3e10, 64, 500, 12_000),
     "thorough": Effort(
         [
             replace(SMOOTH, max_epochs=192),
@@ -92,7 +96,7 @@ EFFORTS = {
             replace(FINE, name="sparse", hat_decay=0.5, focus=1.5, max_epochs=128),
             Recipe("deeper", (48, 32, 32, 32), hat_levels=5, max_epochs=256, patience=4),
         ],
-        4e11, 128, 100_000,
+        3.5e11, 128, 1500, 100_000,
     ),
 }  # fmt: skip
 
@@ -104,7 +108,7 @@ def plan(effort_name: str, problem: Problem) -> list[Recipe]:
     recipes = [_sized(recipe, effort, problem) for recipe in effort.recipes]
     # Work grows more slowly than the table, since a large one needs fewer epochs.
     budget = effort.budget * max(n_rows / 5000, 1) ** 0.55 * max(n_columns / 10, 1) ** 0.6
-    budget *= max(problem.n_outputs / 3, 1) ** 0.8
+    budget *= max(problem.n_outputs / 2, 1)
     works = [recipe.work(problem) for recipe in recipes]
     while len(works) > 2 and budget < LEAST_EPOCH_SHARE * sum(works):
         works.pop()
@@ -119,16 +123,23 @@ def _sized(recipe: Recipe, effort: Effort, problem: Problem) -> Recipe:
     n_rows = problem.training.n_rows
     # A row with more classes or outputs has more to teach.
     evidence = n_rows * (1 + log2(max(problem.n_outputs / 2, 1)))
-    width = min(32 if evidence < 8000 else 64 if evidence < 24_000 else 128, effort.widest)
+    width = BASE_WIDTH << bisect(EVIDENCE_TO_DOUBLE, evidence)
+    width = min(width, effort.widest << bisect(OUTPUTS_TO_DOUBLE, problem.n_outputs))
     first, *others = recipe.hidden_layer_sizes
     if recipe.hat_levels == 0:
         width = max(width // 2, BASE_WIDTH)
-    least = min(16 * -(-problem.n_outputs // 16), 128)
-    sizes = min(first * width // BASE_WIDTH, 192), *(n * max(width, 64) // 64 for n in others)
+    least = min(16 * -(-problem.n_outputs // 8), 128)
+    sizes = (
+        min(first * width // BASE_WIDTH, 256),
+        *(n * min(max(width, 64), 128) // 64 for n in others),
+    )
+    is_small, is_large = n_rows < effort.few_rows, n_rows > effort.many_rows
     most_cells = min(n_rows / 8, MAX_HAT_ROWS / max(len(problem.inputs.hat_levels), 1))
     return replace(
         recipe,
         hidden_layer_sizes=tuple(max(size, least) for size in sizes),
         hat_levels=min(recipe.hat_levels, int(log2(max(most_cells, 1)))),
-        n_estimators=recipe.n_estimators // (2 if n_rows > effort.rows_for_all_members else 1),
+        # On more rows the loss is less noisy, so a rise means more.
+        patience=max(2, recipe.patience + 2 * is_small - (n_rows > 4000)),
+        n_estimators=recipe.n_estimators << is_small >> is_large,
     )

@@ -159,10 +159,9 @@ class VMSERegressor(RegressorMixin, TableEstimator):
     def _check_state(self) -> None:
         n_outputs = len(self.scale_.unit)
         self._check_networks(n_outputs, "identity")
-        is_consistent = (
-            self.scores_.ordered.shape[1] == n_outputs
-            and self.oob_prediction_.shape[1:] in ((n_outputs,), () if n_outputs == 1 else None)
-        )
+        is_consistent = self.scores_.ordered.shape[1] == n_outputs and self.oob_prediction_.shape[
+            1:
+        ] in ((n_outputs,), () if n_outputs == 1 else None)
         if self.noise_ is not None:
             inputs = self.encoder_.inputs.with_dense(n_outputs)
             is_consistent &= inputs.suits(self.noise_.networks.architecture, n_outputs, "identity")
@@ -192,4 +191,6 @@ def _r_squared(y: Floats, errors: Floats, weights: Floats) -> float:
     y, errors, weights = y[known] - y[known][0], errors[known], weights[known]
     total = np.average((y - np.average(y, 0, weights)) ** 2, 0, weights)
     unexplained = np.average(errors**2, 0, weights)
-    return float(np.mean(np.where(total, 1 - unexplained / np.where(total, total, 1), unexplained == 0)))
+    return float(
+        np.mean(np.where(total, 1 - unexplained / np.where(total, total, 1), unexplained == 0))
+    )

@@ -35,7 +35,11 @@ class Terms:
         is_rank = np.arange(inputs.n_dense) < len(inputs.hat_levels)
         columns = np.concatenate([dense, *(dense[:n] for n in hats), categorical])
         parts = [
-            (np.ones(len(dense), np.intp), np.where(is_rank, RANK_GAIN, 1), problem.dense_variances),
+            (
+                np.ones(len(dense), np.intp),
+                np.where(is_rank, RANK_GAIN, 1),
+                problem.dense_variances,
+            ),
             (
                 2**levels,
                 recipe.hat_gain * 2.0 ** (-recipe.hat_decay * levels),
@@ -75,4 +79,4 @@ class Terms:
             block.of(members.weights)[:] *= kept[:, np.repeat(self.columns, self.n_rows), None]
         typical = np.sqrt(np.mean(sizes**2, axis=1, keepdims=True))
         boosts = np.minimum((sizes / typical) ** focus, LARGEST_BOOST)
-        return replace(members, term_rates=np.float32(self.rates * boosts[:, self.columns]))
+        return replace(members, term_rates=(self.rates * boosts[:, self.columns]).astype("f4"))

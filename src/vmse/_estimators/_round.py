@@ -32,7 +32,13 @@ class Progress(NamedTuple):
 
 
 def advance(
-    problem: Problem, poll: Poll, part: Part, rule: Rule, rates: Floats, terms: Terms, recipe: Recipe
+    problem: Problem,
+    poll: Poll,
+    part: Part,
+    rule: Rule,
+    rates: Floats,
+    terms: Terms,
+    recipe: Recipe,
 ) -> Progress | None:
     """Trains for an epoch at each of `rates`. None if the members diverge."""
     training = problem.training
@@ -42,7 +48,7 @@ def advance(
     if not -DIVERGED_WEIGHT < averaged.min() <= averaged.max() < DIVERGED_WEIGHT:
         return None
     if recipe.focus or recipe.shrinkage:
-        pull = recipe.shrinkage * rates.sum() * training.n_rows**0.5
+        pull = recipe.shrinkage * rates.sum() * max(training.n_rows, 1000) ** 0.5
         members = terms.refocus(members, averaged, recipe.focus, pull)
     networks = Networks(members.architecture, averaged)
     brackets = None

@@ -11,7 +11,7 @@ from vmse._estimators._relevance import Terms
 from vmse._estimators._round import Part, Progress, pool
 from vmse._estimators._sampling import draw_counts
 from vmse._members import Members, Rule, Seeds, fan_in_limits
-from vmse._networks import Floats, Networks, Singles
+from vmse._networks import Architecture, Floats, Networks, Singles
 
 GROWTH = 0.4  # An early round is this share of the epochs before it.
 LEAST_GAIN = 1e-3  # A smaller relative fall in the loss does not renew the patience.
@@ -44,11 +44,11 @@ class RecipeReport:
 class Run:
     """A recipe in training. Its members stay cut into `n_parts`, one for each worker."""
 
-    def __init__(self, problem: Problem, recipe: Recipe, seeds: Seeds, n_parts: int) -> None:
+    def __init__(self, problem: Problem, recipe: Recipe, seeds: Seeds, n_parts: int = 1) -> None:
         self.problem, self.recipe = problem, recipe
         self.architecture = recipe.architecture(problem)
         self.terms = Terms.of(problem, self.architecture, recipe)
-        self.rule = _rule(problem, recipe)
+        self.rule = _rule(problem, recipe, self.architecture)
         self.seeds = seeds[: recipe.n_estimators]
         self.counts = draw_counts(self.seeds, problem.strata, problem.groups, recipe.bootstrap)
         self.parts = [Part(members) for members in self._starting_members().split(n_parts)]
@@ -126,10 +126,10 @@ class Run:
         )  # fmt: skip
 
 
-def _rule(problem: Problem, recipe: Recipe) -> Rule:
-    inputs = problem.inputs
+def _rule(problem: Problem, recipe: Recipe, shape: Architecture) -> Rule:
+    inputs, n_rows = problem.inputs, problem.training.n_rows
     sources = inputs.sources[: inputs.n_dense]
-    sigma = recipe.sigma if np.isscalar(recipe.sigma) else np.asarray(recipe.sigma)[sources]
+    sigma = recipe.sigma[sources] if isinstance(recipe.sigma, np.ndarray) else recipe.sigma
     sigmas = (sigma * inputs.noise_scales).astype(np.float32)
     return Rule(
         lam=recipe.lam,
@@ -138,5 +138,6 @@ def _rule(problem: Problem, recipe: Recipe) -> Rule:
         clip=4.0,
         damping=min(1.0, DAMPED_RATE / recipe.learning_rate),
         negligible=0.02 if problem.has_classes else 0.0,
-        stretch=max(32, min(problem.training.n_rows // 16, 512)),
+        # A snapshot visits every weight, which must stay cheap beside the steps between two.
+        snapshot_steps=max(32, min(n_rows // 16, 512), 8 * shape.n_stored // shape.cost),
     )

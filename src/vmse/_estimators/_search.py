@@ -46,7 +46,9 @@ class Search:
             if self.bar is not None:
                 self.bar.total += 1
             # The trial shares the pilot's seeds, so that nu is all that differs.
-            (trial,) = self._train([replace(first, name=f"{first.name} with nu", nu=TRIAL_NU)], seeds)
+            (trial,) = self._train(
+                [replace(first, name=f"{first.name} with nu", nu=TRIAL_NU)], seeds
+            )
             if trial.loss < pilot.loss:
                 others = [replace(recipe, nu=TRIAL_NU) for recipe in others]
         self._train(others, seeds[1:])

@@ -61,7 +61,7 @@ class Writer:
 
     def write(self, value: Any) -> Any:
         """A JSON scalar, or a list of a type's name and its parts."""
-        kind = type(value)
+        kind: Any = type(value)
         if value is None or kind in (bool, int, str) or (kind is float and isfinite(value)):
             return value
         if isinstance(value, np.ndarray | np.generic):

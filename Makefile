@@ -1,0 +1,56 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+COMPILED = setup.py $(shell find src -name '*.pyx' -o -name '*.px[di]' -o -name '*.h')
+# A copy of crx.data for the benchmarks; without one they ask OpenML.
+CREDIT ?=
+
+.PHONY: demo test lint test-one-lane test-asan test-lowest test-no-avx test-arm test-wheel wheel bench figures
+
+demo: $(VENV)/built
+	$(BIN)/python -m vmse
+
+test: $(VENV)/has-test
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/has-lint $(VENV)/has-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	PATH="$(BIN):$$PATH" cython-lint $(filter-out %.py %.h,$(COMPILED))
+	$(BIN)/mypy
+
+$(VENV)/built: pyproject.toml $(COMPILED)
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --upgrade "pip>=25.1"
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/has-%: $(VENV)/built
+	$(BIN)/pip install --quiet --group $*
+	touch $@
+
+wheel: $(VENV)/has-build
+	rm -rf dist
+	$(BIN)/python -m build
+
+test-wheel: wheel
+	PYTHON=$(PYTHON) tools/check-install dist/*.whl
+	PYTHON=$(PYTHON) tools/check-install git+file://$(CURDIR)
+
+test-one-lane test-asan test-lowest test-no-avx test-arm: test-%: $(VENV)/has-test $(VENV)/has-build
+	VENV=$(abspath $(VENV)) tools/test-variant $*
+
+bench: $(VENV)/has-bench
+	for level in $$($(BIN)/python -c 'import vmse._kernel as k; print(*k.available_levels())'); do \
+	  VMSE_SIMD=$$level $(BIN)/python -m pytest -q bench/test_kernel.py --record kernel-$$level || exit; \
+	done
+	$(BIN)/python -m pytest -q bench/test_calls.py --record calls
+	$(BIN)/python -m pytest -q bench/test_smoother.py --record smoother
+	$(BIN)/python bench/accuracy.py tables $(if $(CREDIT),--credit $(CREDIT))
+	$(BIN)/python bench/accuracy.py surrogates
+	$(BIN)/python bench/report.py
+
+figures: $(VENV)/has-bench
+	$(BIN)/python bench/replicate_lemaire.py $(CREDIT)
+	$(BIN)/python bench/replicate_grandvalet.py
+	$(BIN)/python bench/draw_plots.py

@@ -1,0 +1,25 @@
+"""Draws the pictures of `vmse.plot` for the manual."""
+
+from report import IMAGES
+from sklearn.datasets import load_diabetes, load_digits
+from sklearn.model_selection import train_test_split
+
+import vmse
+
+
+def main():
+    X, X_new, y, y_new = train_test_split(*load_digits(return_X_y=True), random_state=0)
+    classifier = vmse.VMSEClassifier(random_state=0).fit(X, y)
+    pictures = {"learning-curves": vmse.plot.learning_curves(classifier)}
+    X, X_new, y, y_new = train_test_split(*load_diabetes(return_X_y=True), random_state=0)
+    regressor = vmse.VMSERegressor(random_state=0).fit(X, y)
+    pictures["score-by-members"] = vmse.plot.score_by_members(regressor, X_new, y_new)
+    pictures["intervals"] = vmse.plot.intervals(regressor, X_new, y_new)
+    X, y = vmse.datasets.load_motorcycle()
+    pictures["smoother"] = vmse.plot.smoother(vmse.KernelSmoother().fit(X, y), X, y)
+    for name, ax in pictures.items():
+        ax.figure.savefig(IMAGES / f"plot-{name}.png", dpi=90)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,39 @@
+"""Reads and writes the measurements in bench/results, each with the machine that made it."""
+
+import json
+import platform
+from importlib.metadata import version
+from pathlib import Path
+
+import pandas as pd
+from cpuinfo import get_cpu_info
+
+import vmse
+
+FOLDER = Path(__file__).parent / "results"
+PACKAGES = [
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "pandas",
+    "catboost",
+    "lightgbm",
+    "mapie",
+    "statsmodels",
+]
+
+
+def write_results(name, rows):
+    cpu = get_cpu_info()
+    machine = {
+        "cpu": f"{cpu['brand_raw']} (family {cpu.get('family')}), {cpu['count']} cores",
+        "level": vmse.simd_level(),
+        "versions": {"Python": platform.python_version(), **{p: version(p) for p in PACKAGES}},
+    }
+    FOLDER.mkdir(exist_ok=True)
+    (FOLDER / f"{name}.json").write_text(json.dumps(machine, indent=1) + "\n")
+    pd.DataFrame(rows).to_csv(FOLDER / f"{name}.csv", index=False, float_format="%.5g")
+
+
+def read_results(name):
+    return pd.read_csv(FOLDER / f"{name}.csv"), json.loads((FOLDER / f"{name}.json").read_text())
