@@ -11,9 +11,9 @@ def main():
     X, X_new, y, y_new = train_test_split(*load_digits(return_X_y=True), random_state=0)
     classifier = vmse.VMSEClassifier(random_state=0).fit(X, y)
     pictures = {"learning-curves": vmse.plot.learning_curves(classifier)}
+    pictures["score-by-members"] = vmse.plot.score_by_members(classifier, X_new, y_new)
     X, X_new, y, y_new = train_test_split(*load_diabetes(return_X_y=True), random_state=0)
     regressor = vmse.VMSERegressor(random_state=0).fit(X, y)
-    pictures["score-by-members"] = vmse.plot.score_by_members(regressor, X_new, y_new)
     pictures["intervals"] = vmse.plot.intervals(regressor, X_new, y_new)
     X, y = vmse.datasets.load_motorcycle()
     pictures["smoother"] = vmse.plot.smoother(vmse.KernelSmoother().fit(X, y), X, y)

@@ -66,8 +66,6 @@ def draw(means):
             for nu in NUS:
                 ax.plot(means.loc[scoring, nu][measure], marker=".", label=f"ν = {nu:g}")
             ax.set(title=f"Figure {number}: {scoring.lower()}", ylabel=measure)
-    for ax in axes[0]:
-        ax.set_yscale("log")
     for ax in axes[-1]:
         ax.set_xlabel("Bootstraps")
     figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=6)

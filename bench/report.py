@@ -11,7 +11,13 @@ from results import FOLDER, read_results
 DOCS = Path(__file__).parents[1] / "docs"
 IMAGES = DOCS / "img"
 EFFORTS = ["vmse fast", "vmse standard", "vmse thorough"]
-RIVALS = ["CatBoost", "CatBoost, native categories", "LightGBM", "Random forest", "scikit-learn MLP"]
+RIVALS = [
+    "CatBoost",
+    "CatBoost, native categories",
+    "LightGBM",
+    "Random forest",
+    "scikit-learn MLP",
+]
 SUITES = ["tune", "check"]
 LANES = {"baseline": 4, "avx2": 8, "avx512": 16}
 
@@ -146,7 +152,11 @@ def calls(name):
                 ]
                 if pd.notna(run.get(key))
             ]
-            label = "" if run["model"] == "vmse" else f"{run['model'].removeprefix('vmse').strip(', ')}: "
+            label = (
+                ""
+                if run["model"] == "vmse"
+                else f"{run['model'].removeprefix('vmse').strip(', ')}: "
+            )
             text = label + duration(run["seconds"]) + f" ({', '.join(notes)})" * bool(notes)
             cells[run["model"].startswith("vmse")].append(text)
         rows[group] = {"vmse": "<br>".join(cells[True]), "Peers": "<br>".join(cells[False])}

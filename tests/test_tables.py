@@ -123,6 +123,14 @@ def test_an_unseen_category_is_a_rare_one():
     assert unseen == rare == pytest.approx(5, abs=0.2)
 
 
+def test_a_column_of_many_levels_is_learned():
+    rng = np.random.default_rng(1)
+    shops, size = rng.integers(500, size=3000), rng.normal(size=3000)
+    sales = 2 * np.sin(2 * size) + rng.normal(size=500)[shops] + 0.5 * rng.normal(size=3000)
+    model = VMSERegressor(categorical_features=[0], random_state=0)
+    assert model.fit(np.column_stack([shops, size]), sales).oob_score_ > 0.8  # 0.62 without it.
+
+
 def test_categories_match_by_value():
     codes = rng.integers(40, size=N) + 2**60
     effect = rng.normal(size=40)[codes - 2**60]

@@ -9,7 +9,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, NullFormatter, ScalarFormatter
+from matplotlib.ticker import MaxNLocator, NullFormatter
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 from sklearn.base import is_classifier
@@ -49,7 +49,11 @@ def learning_curves(model: Model, ax: Axes | None = None) -> Axes:
         loss = "Brier score" if is_classifier(model) else "MSE / variance of y"
         ax.set_ylabel(f"{loss}: unseen rows, and training (dotted)")
     ax.set(xlabel="Epoch", xscale="log", yscale="log")
-    ax.xaxis.set_major_formatter(ScalarFormatter())
+    if not isinstance(model, Bag):
+        # The training loss may fall far lower, and would flatten the curves that matter.
+        least = min(recipe.oob_loss.min() for recipe in model.recipes_)
+        ax.set_ylim(bottom=max(ax.get_ylim()[0], least / 3))
+    ax.xaxis.set_major_formatter("{x:g}")
     ax.xaxis.set_minor_formatter(NullFormatter())
     ax.legend()
     return ax
@@ -88,9 +92,10 @@ def error_distribution(
         label = f"{_as_text(name)}: MSE {np.mean(e**2):.3g}, VSE {np.var(e**2):.3g}"
         ax.hist(e, edges, histtype="step", linewidth=1.5, log=True, label=label)
     ax.set(xlabel="Error", ylabel="Rows")
+    ax.set_ylim(top=ax.get_ylim()[1] * 1.5 ** len(errors))  # Room for the legend.
     # Passed by hand, or matplotlib would hide a name that starts with an underscore.
     drawn = ax.patches[-len(errors) :]
-    ax.legend(drawn, [str(patch.get_label()) for patch in drawn], loc="lower center")
+    ax.legend(drawn, [str(patch.get_label()) for patch in drawn], loc="upper left")
     return ax
 
 

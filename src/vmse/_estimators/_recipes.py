@@ -29,6 +29,8 @@ class Recipe:
     hat_levels: int = 6
     hat_gain: float = 1.2  # Level l learns as if its hats had height gain * 2**(-l * decay).
     hat_decay: float = 0.3
+    # Speeds up the seldom seen levels of a large column: good if it matters, bad if it is noise.
+    rare_boost: float = 0.0
     shrinkage: float = 0.01  # The group lasso on each column's weights.
     focus: float = 1.0  # A column's learning rate follows its relevance to this power.
     bootstrap: bool = False
@@ -57,17 +59,17 @@ class Recipe:
 
 
 SMOOTH = Recipe("smooth", hat_levels=0, max_epochs=96)
-DEEP = Recipe("deep", (32, 32, 32))
+DEEP = Recipe("deep", (32, 32, 32), rare_boost=0.25)
 FINE = Recipe("fine", activation="relu", hat_gain=1.0, hat_decay=0.1, focus=0.7, max_epochs=48)
 JITTERED = replace(FINE, name="jittered", sigma=0.05)
 QUICK = replace(
     FINE, name="quick", hidden_layer_sizes=(32, 16), hat_gain=1.3, hat_decay=0.4,
-    n_estimators=4, max_epochs=24, patience=2,
+    rare_boost=0.2, n_estimators=4, max_epochs=24, patience=2,
 )  # fmt: skip
 # Predicts the size of the blend's errors.
 NOISE = replace(
     QUICK, name="noise", hidden_layer_sizes=(16,), max_epochs=12, learning_rate=0.01,
-    hat_levels=2, shrinkage=0, focus=0,
+    hat_levels=2, rare_boost=0, shrinkage=0, focus=0,
 )  # fmt: skip
 
 
@@ -94,9 +96,9 @@ EFFORTS = {
             Recipe("shallow", (16,), hat_levels=4, max_epochs=64),
             Recipe("blurred", (32, 32, 32), hat_levels=3, sigma=0.1, lam=0.3),
             replace(FINE, name="sparse", hat_decay=0.5, focus=1.5, max_epochs=128),
-            Recipe("deeper", (48, 32, 32, 32), hat_levels=5, max_epochs=256, patience=4),
+            Recipe("deeper", (48, 32, 32, 32), rare_boost=0.2, max_epochs=256, patience=4),
         ],
-        3.5e11, 128, 1500, 100_000,
+        3.5e11, 128, 800, 100_000,
     ),
 }  # fmt: skip
 

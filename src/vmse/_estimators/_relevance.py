@@ -13,6 +13,7 @@ from vmse._networks import Architecture, Floats, Singles
 
 RANK_GAIN = 2.8
 CATEGORY_GAIN = 2.0
+MANY_LEVELS = 50
 HAT_VARIANCE = 1 / 6
 LARGEST_BOOST = 4.0
 LEAST_KEPT = 0.1
@@ -47,7 +48,8 @@ class Terms:
             ),
             (
                 inputs.category_rows,
-                np.full(len(categorical), CATEGORY_GAIN),
+                CATEGORY_GAIN
+                * np.maximum(inputs.category_rows / MANY_LEVELS, 1) ** recipe.rare_boost,
                 np.ones(len(categorical)),
             ),
         ]
