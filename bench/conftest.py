@@ -21,5 +21,5 @@ def one_blas_thread_and_a_record(benchmark):
 
 
 def pytest_sessionfinish(session):
-    if (name := session.config.getoption("--record")) and not session.testsfailed:
+    if name := session.config.getoption("--record"):
         write_results(name, RECORDED)

@@ -106,6 +106,12 @@ def test_useless_columns_do_no_harm():
     assert_array_equal(fit(padded).predict(padded), fit(plain).predict(plain))
 
 
+def test_a_few_useful_columns_are_found_among_hundreds():
+    X = np.random.default_rng(1).normal(size=(N, 300))
+    assert fit(X, np.cos(2 * X[:, 7]) + np.abs(X[:, 99])).oob_score_ > 0.8
+    assert abs(fit(X, y).oob_score_) < 0.03
+
+
 def test_a_table_of_constants_predicts_the_mean():
     assert_allclose(fit(np.ones((N, 2))).predict(np.zeros((1, 2))), y.mean(), atol=0.05)
 

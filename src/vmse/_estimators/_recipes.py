@@ -33,6 +33,7 @@ class Recipe:
     rare_boost: float = 0.0
     shrinkage: float = 0.01  # The group lasso on each column's weights.
     focus: float = 1.0  # A column's learning rate follows its relevance to this power.
+    screens: bool = False  # Good for a wide table, unless its columns matter only together.
     bootstrap: bool = False
     nu: float = 0.0
     sigma: float | Floats = 0.0  # In standard deviations of each column.
@@ -60,7 +61,9 @@ class Recipe:
 
 SMOOTH = Recipe("smooth", hat_levels=0, max_epochs=96)
 DEEP = Recipe("deep", (32, 32, 32), rare_boost=0.25)
-FINE = Recipe("fine", activation="relu", hat_gain=1.0, hat_decay=0.1, focus=0.7, max_epochs=48)
+FINE = Recipe(
+    "fine", activation="relu", hat_gain=1.0, hat_decay=0.1, focus=0.7, screens=True, max_epochs=48
+)
 JITTERED = replace(FINE, name="jittered", sigma=0.05)
 QUICK = replace(
     FINE, name="quick", hidden_layer_sizes=(32, 16), hat_gain=1.3, hat_decay=0.4,

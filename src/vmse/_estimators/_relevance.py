@@ -60,10 +60,14 @@ class Terms:
     def n_columns(self) -> int:
         return int(self.columns.max()) + 1
 
-    @property
-    def rates(self) -> Floats:
-        """Scaled so that one step moves a unit equally far however many columns there are."""
-        return self.gains**2 * 10 / max(self.n_columns, 4)
+    def rates(self, boosts: Floats) -> Singles:
+        """Each member's term rates, from a factor for each of its columns.
+
+        They are scaled so that a step moves a unit equally far however many columns there are.
+        """
+        boosts = np.minimum(boosts, max(LARGEST_BOOST, self.n_columns / 8))
+        rates = self.gains**2 * boosts[:, self.columns] * 10 / max(self.n_columns, 4)
+        return rates.astype(np.float32, order="C")
 
     def relevance(self, first_layer: Singles) -> Floats:
         """Roughly the variance that each column gives the first layer: (members, columns)."""
@@ -72,7 +76,9 @@ class Terms:
         shares = term_squares * (self.variances / self.n_rows)
         return np.array([np.bincount(self.columns, member) for member in shares]) + 1e-12
 
-    def refocus(self, members: Members, averaged: Singles, focus: float, pull: float) -> Members:
+    def refocus(
+        self, members: Members, averaged: Singles, priors: Floats, focus: float, pull: float
+    ) -> Members:
         """Sets the rates from relevance, and shrinks `members`' weights in place by `pull`."""
         block = members.architecture.blocks[0]
         sizes = np.sqrt(self.relevance(block.of(averaged)))
@@ -81,4 +87,4 @@ class Terms:
             block.of(members.weights)[:] *= kept[:, np.repeat(self.columns, self.n_rows), None]
         typical = np.sqrt(np.mean(sizes**2, axis=1, keepdims=True))
         boosts = np.minimum((sizes / typical) ** focus, LARGEST_BOOST)
-        return replace(members, term_rates=(self.rates * boosts[:, self.columns]).astype("f4"))
+        return replace(members, term_rates=self.rates(priors * boosts))

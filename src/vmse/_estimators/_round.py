@@ -21,6 +21,7 @@ Guess = tuple[NDArray[np.int32], Singles]  # Some rows, and one member's outputs
 
 class Part(NamedTuple):
     members: Members
+    priors: Floats  # (members, columns), from screening.
     brackets: Singles | None = None  # (members, rows), once VMSE has errors to go by.
 
 
@@ -49,7 +50,7 @@ def advance(
         return None
     if recipe.focus or recipe.shrinkage:
         pull = recipe.shrinkage * rates.sum() * max(training.n_rows, 1000) ** 0.5
-        members = terms.refocus(members, averaged, recipe.focus, pull)
+        members = terms.refocus(members, averaged, part.priors, recipe.focus, pull)
     networks = Networks(members.architecture, averaged)
     brackets = None
     if recipe.nu:
@@ -60,7 +61,7 @@ def advance(
     if problem.validation:
         seen = np.zeros((len(members), problem.validation.n_rows), np.uint8)
     guesses = guess_unseen(networks, problem.judged, seen, poll)
-    return Progress(Part(members, brackets), averaged, guesses, mse[:, -1].sum(axis=1))
+    return Progress(Part(members, part.priors, brackets), averaged, guesses, mse[:, -1].sum(axis=1))
 
 
 def vmse_brackets(

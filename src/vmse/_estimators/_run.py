@@ -10,6 +10,7 @@ from vmse._estimators._recipes import Recipe
 from vmse._estimators._relevance import Terms
 from vmse._estimators._round import Part, Progress, pool
 from vmse._estimators._sampling import draw_counts
+from vmse._estimators._screening import screen
 from vmse._members import Members, Rule, Seeds, fan_in_limits
 from vmse._networks import Architecture, Floats, Networks, Singles
 
@@ -51,7 +52,10 @@ class Run:
         self.rule = _rule(problem, recipe, self.architecture)
         self.seeds = seeds[: recipe.n_estimators]
         self.counts = draw_counts(self.seeds, problem.strata, problem.groups, recipe.bootstrap)
-        self.parts = [Part(members) for members in self._starting_members().split(n_parts)]
+        priors = screen(problem, self.counts, recipe.screens)
+        parts = self._starting_members(priors).split(n_parts)
+        cuts = np.cumsum([len(part) for part in parts])
+        self.parts = list(map(Part, parts, np.split(priors, cuts[:-1])))
         self.epoch = 0
         self.history: list[tuple[int, float, float]] = []  # Epoch, judged loss, training loss.
         self.loss, self.best_epoch, self.stale = np.inf, 0, 0
@@ -59,7 +63,7 @@ class Run:
         self.outputs: Singles  # At the best checkpoint, for the judged rows.
         self._weights: list[Singles]
 
-    def _starting_members(self) -> Members:
+    def _starting_members(self, priors: Floats) -> Members:
         shape, terms = self.architecture, self.terms
         limits = fan_in_limits(shape, HIDDEN_GAINS[shape.activation])
         for intercept in shape.intercepts(limits):
@@ -72,7 +76,9 @@ class Run:
         first[: shape.n_dense] = 0.3 * terms.gains[: shape.n_dense, None] / terms.n_columns**0.5
         first[shape.n_dense :] = 0
         members = Members.start(shape, self.seeds, self.counts, limits)
-        members.term_rates[:] = terms.rates
+        members.term_rates[:] = terms.rates(priors)
+        dense = shape.coefs(members.weights)[0][:, : shape.n_dense]
+        dense *= np.minimum(priors, 1)[:, terms.columns[: shape.n_dense], None] ** 0.5
         if self.problem.has_classes:
             shape.intercepts(members.weights)[-1][:] = np.log(self.problem.prior + 1e-9)
         return members
