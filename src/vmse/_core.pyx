@@ -81,7 +81,7 @@ cdef inline vec set_output_delta(Network* net, Learner* learner, Layout layout) 
         f = top.out[k]
         if learner.needs_clean_pass:
             f = splat(learner.lam) * f + splat(1 - learner.lam) * learner.clean_output[k]
-        e = if_less(net.unit_numbers[k], splat(top.n_units), target(net, k, layout) - f, splat(0))
+        e = without_padding(net, target(net, k, layout) - f, k, top.n_units, layout)
         e2 = e * e
         learner.sum_e2[k] = learner.sum_e2[k] + e2
         learner.sum_e4[k] = learner.sum_e4[k] + e2 * e2
@@ -90,8 +90,9 @@ cdef inline vec set_output_delta(Network* net, Learner* learner, Layout layout) 
             step = clamp(step, -learner.clip, learner.clip)
         largest = vmax(largest, absolute(step))
         if net.output == LOGISTIC_OUTPUT:
-            step = step * (top.out[k] * (splat(1) - top.out[k]))
-        top.delta[k] = step * rate
+            top.delta[k] = step * (rate * top.out[k] * (splat(1) - top.out[k]))
+        else:
+            top.delta[k] = step * rate
     return largest
 
 
@@ -101,7 +102,7 @@ cdef inline vec top_input_norm(Network* net, Layout layout) noexcept nogil:
     cdef vec x, squares = splat(0)
     cdef Py_ssize_t j
     for j in range(top.n_input_vecs):
-        x = if_less(net.unit_numbers[j], splat(top.n_inputs), top.inputs[j], splat(0))
+        x = without_padding(net, top.inputs[j], j, top.n_inputs, layout)
         squares = squares + x * x
     return splat(1) + sum_units(squares, layout)
 

@@ -8,7 +8,7 @@ Either way a weight matrix is rows of vectors, `stride` floats apart.
 from libc.stdint cimport uint32_t
 
 from vmse._vec cimport (
-    LANES, evens, if_less, max_lanes, odds, splat, sum_lanes, vec
+    LANES, even_quads, evens, if_less, max_lanes, odd_quads, odds, splat, sum_lanes, vec
 )
 
 
@@ -55,14 +55,16 @@ cdef inline void load_columns(
 ) noexcept nogil:
     """Transposes LANES rows, so that out[j] holds column j of each. Rounds up to LANES columns."""
     cdef vec[LANES] block, mixed
-    cdef Py_ssize_t start, i, _stage
+    cdef vec a, b
+    cdef Py_ssize_t start, i, stage
     for start from 0 <= start < n_columns by LANES:
         for i in range(LANES):
             block[i] = (<const vec*>(rows[i] + start))[0]
-        for _stage in range((LANES > 1) + (LANES > 2) + (LANES > 4) + (LANES > 8)):
+        for stage in range((LANES > 1) + (LANES > 2) + (LANES > 4) + (LANES > 8)):
             for i in range(LANES // 2):
-                mixed[i] = evens(block[2 * i], block[2 * i + 1])
-                mixed[i + LANES // 2] = odds(block[2 * i], block[2 * i + 1])
+                a, b = block[2 * i], block[2 * i + 1]
+                mixed[i] = evens(a, b) if stage < 2 else even_quads(a, b)
+                mixed[i + LANES // 2] = odds(a, b) if stage < 2 else odd_quads(a, b)
             for i in range(LANES):
                 block[i] = mixed[i]
         for i in range(LANES):
@@ -241,8 +243,12 @@ cdef inline Four dot_four(
 
 
 cdef inline vec fold(vec a, vec b) noexcept nogil:
-    """The sums of neighbouring lanes, a's and then b's."""
+    """In each quad of lanes, the sums of neighbours: a's and then b's."""
     return evens(a, b) + odds(a, b)
+
+
+cdef inline vec fold_quads(vec a, vec b) noexcept nogil:
+    return even_quads(a, b) + odd_quads(a, b)
 
 
 cdef inline vec fold_four(Four sums) noexcept nogil:
@@ -255,10 +261,11 @@ cdef inline vec dot_lanes(
     """The products of LANES rows with x, one a lane, for a third of the cost of LANES sums."""
     cdef vec low = fold_four(dot_four(m, i, x, changes, update, UNITS)), high
     if LANES > 4:
-        low = fold(low, fold_four(dot_four(m, i + 4, x, changes, update, UNITS)))
+        low = fold_quads(low, fold_four(dot_four(m, i + 4, x, changes, update, UNITS)))
     if LANES > 8:
         high = fold_four(dot_four(m, i + 8, x, changes, update, UNITS))
-        low = fold(low, fold(high, fold_four(dot_four(m, i + 12, x, changes, update, UNITS))))
+        high = fold_quads(high, fold_four(dot_four(m, i + 12, x, changes, update, UNITS)))
+        low = fold_quads(low, high)
     return low
 
 

@@ -68,6 +68,15 @@ cdef inline void turn_to_next_example(Network* net) noexcept nogil:
     net.layers.inputs, net.example = net.terms, net.next_example
 
 
+cdef inline vec without_padding(
+    Network* net, vec x, Py_ssize_t j, Py_ssize_t n_units, Layout layout
+) noexcept nogil:
+    """Vector j of some units, with 0 in the lanes past the last unit."""
+    if layout == MEMBERS:
+        return x
+    return if_less(net.unit_numbers[j], splat(n_units), x, splat(0))
+
+
 cdef inline vec target(Network* net, Py_ssize_t k, Layout layout) noexcept nogil:
     """Vector k of the current example's targets."""
     cdef const vec* targets = <const vec*>(net.example + net.n_dense + net.n_categorical)
@@ -141,7 +150,7 @@ cdef inline void activate(Network* net, Layer* layer, Layout layout) noexcept no
     if layout == UNITS and layer.n_units % LANES:
         # Padding lanes must stay silent, or they would learn to act as extra units.
         j = n_vecs - 1
-        out[j] = if_less(net.unit_numbers[j], splat(layer.n_units), out[j], splat(0))
+        out[j] = without_padding(net, out[j], j, layer.n_units, layout)
 
 
 cdef inline void softmax(Network* net, Layer* top, Layout layout) noexcept nogil:

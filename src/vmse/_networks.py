@@ -207,7 +207,7 @@ class Networks:
 
     @classmethod
     def from_unpadded(cls, architecture: Architecture, weights: Singles) -> Self:
-        """From `weights[:, architecture.live]`, which may come from a file."""
+        """The inverse of `unpadded`, for weights that may come from a file."""
         n_live = sum(block.n_rows * block.n_columns for block in architecture.blocks)
         if not (
             weights.dtype == np.float32
@@ -217,8 +217,15 @@ class Networks:
         ):
             raise ValueError("The weights do not fit their architecture.")
         stored = aligned_zeros(len(weights), architecture.n_stored)
-        stored[:, architecture.live] = weights
+        start = 0
+        for view in (block.of(stored) for block in architecture.blocks):
+            view[:] = weights[:, start : start + view[0].size].reshape(view.shape)
+            start += view[0].size
         return cls(architecture, stored)
+
+    def unpadded(self) -> Singles:
+        views = (block.of(self.weights) for block in self.architecture.blocks)
+        return np.hstack([view.reshape(len(self), -1) for view in views])
 
     def __reduce__(self) -> tuple[type[Self], tuple[Architecture, Singles]]:
         return type(self), (self.architecture, self.weights)

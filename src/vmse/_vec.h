@@ -40,6 +40,8 @@ static inline vec to_float(uvec x) { return (vec)(int32_t)x; }
 static inline vec if_less(vec a, vec b, vec yes, vec no) { return a < b ? yes : no; }
 static inline vec evens(vec a, vec b) { (void)b; return a; }
 static inline vec odds(vec a, vec b) { (void)a; return b; }
+#define even_quads evens
+#define odd_quads odds
 static inline vec vmax(vec a, vec b) { return a > b ? a : b; }
 static inline vec vmin(vec a, vec b) { return a < b ? a : b; }
 static inline vec sum_lanes(vec x) { return x; }
@@ -79,7 +81,8 @@ typedef int32_t ivec __attribute__((vector_size(4 * LANES), aligned(4)));
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (ivec){__VA_ARGS__})
 #endif
 #define SAME(lane, k) (k)
-#define ALTERNATE(lane, k) (2 * (lane) + (k))
+#define ALTERNATE(lane, k) (((lane) & ~3) + (lane) % 2 * 2 + (k) + (lane) / 2 % 2 * LANES)
+#define ALTERNATE_QUAD(lane, k) (((lane) / 4 * 8 + 4 * (k) + (lane) % 4) % (2 * LANES))
 #define PARTNER(lane, k) ((lane) ^ ((k) % LANES))
 #define SWAP(x, k) SHUFFLE(x, x, EACH_LANE(PARTNER, k))
 
@@ -93,8 +96,12 @@ static inline vec if_less(vec a, vec b, vec yes, vec no) {
     ivec less = a < b;
     return (vec)((less & (ivec)yes) | (~less & (ivec)no));
 }
+
+/* Alternate floats within each quad of 4, and alternate quads: one instruction on every level. */
 static inline vec evens(vec a, vec b) { return SHUFFLE(a, b, EACH_LANE(ALTERNATE, 0)); }
 static inline vec odds(vec a, vec b) { return SHUFFLE(a, b, EACH_LANE(ALTERNATE, 1)); }
+static inline vec even_quads(vec a, vec b) { return SHUFFLE(a, b, EACH_LANE(ALTERNATE_QUAD, 0)); }
+static inline vec odd_quads(vec a, vec b) { return SHUFFLE(a, b, EACH_LANE(ALTERNATE_QUAD, 1)); }
 
 /* Both give b where a is NaN. */
 #ifdef X86

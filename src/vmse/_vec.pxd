@@ -18,6 +18,8 @@ cdef extern from "_vec.h" nogil:
     vec if_less(vec a, vec b, vec yes, vec no)
     vec evens(vec a, vec b)
     vec odds(vec a, vec b)
+    vec even_quads(vec a, vec b)
+    vec odd_quads(vec a, vec b)
     vec vmax(vec a, vec b)
     vec vmin(vec a, vec b)
     vec sum_lanes(vec x)

@@ -67,8 +67,7 @@ class Writer:
         if isinstance(value, np.ndarray | np.generic):
             return self._write_array(value)
         if kind is Networks:
-            weights = value.weights[:, value.architecture.live]
-            return ["Networks", self.write(value.architecture), self.write(weights)]
+            return ["Networks", self.write(value.architecture), self.write(value.unpadded())]
         if kind in RECORDS.values():
             return [kind.__name__, self._write_fields(value, _hints(kind))]
         if kind in ESTIMATORS.values():
