@@ -64,11 +64,16 @@ def measure_mapie(table, seed):
     return figures | interval_figures(bounds, y_test)
 
 
-def measure_tables(tables, entries, n_splits):
+def count_splits(table):
+    """More where few rows are held out, and so each split is noisy."""
+    return 5 if len(table.X) < 500 else 2 if len(table.X) <= 10_000 else 1
+
+
+def measure_tables(tables, entries):
     for table in tables:
         about = {"table": table.name, "suite": table.suite, "classes": table.has_classes}
         about |= {"rows": len(table.X), "columns": table.X.shape[1]}
-        for seed in range(n_splits):
+        for seed in range(count_splits(table)):
             done = {}
             for name, entry in entries.items():
                 if name.endswith("native categories") and not text_columns(table.X):
@@ -102,14 +107,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["tables", "surrogates"])
     parser.add_argument("--credit", help="a copy of crx.data; without it, OpenML is asked")
-    parser.add_argument("--splits", type=int, default=2)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     with threadpool_limits(1):
         if options.part == "tables":
-            rows = measure_tables(load_tables(options.credit), MODELS | ABLATIONS, options.splits)
+            rows = measure_tables(load_tables(options.credit), MODELS | ABLATIONS)
         else:
-            rows = measure_surrogates(options.splits + 1)
+            rows = measure_surrogates(n_seeds=3)
         write_results(options.part, list(rows))
 
 

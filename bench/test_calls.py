@@ -97,6 +97,8 @@ def test_fit(benchmark, shape, model):
     n_rows, n_columns, n_classes, library, n_jobs = shape
     X, y = make_table(*shape[:4])
     estimator = MAKERS[model](n_classes > 0, None, 0, n_jobs=n_jobs)
+    if model == "CatBoost" and max(n_columns, n_classes) >= 100:
+        pytest.skip("takes minutes")
     if model == "CatBoost" and library == "Polars":
         X = X.to_numpy()
     is_small = n_rows * n_columns * max(n_classes, 1) < 200_000

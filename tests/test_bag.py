@@ -10,6 +10,7 @@ from sklearn.datasets import load_iris
 from sklearn.preprocessing import scale
 
 import vmse
+from vmse import _bag
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(120, 4))
@@ -94,6 +95,16 @@ def test_each_member_stops_on_its_own_mse(level):
     first = bag.n_epochs.argmin()
     cut_short = train(**{**settings, "max_epochs": bag.n_epochs[first]})
     assert_array_equal(bag.predict_members(X)[first], cut_short.predict_members(X)[first])
+
+
+@pytest.mark.parametrize("hidden", [(6,), (90, 70)])
+def test_a_huge_epoch_limit_costs_nothing_and_rounds_leave_no_trace(monkeypatch, hidden):
+    settings = {"hidden_layer_sizes": hidden, "tol": 2e-3, "patience": 8, "learning_rate": 0.3}
+    wanted = train(max_epochs=1000, nu=1, **settings)
+    monkeypatch.setattr(_bag, "EPOCHS_PER_ROUND", 5)
+    bag = train(max_epochs=10**15, nu=1, **settings)
+    assert_array_equal(bag.mse, wanted.mse)
+    assert_array_equal(bag.predict(X), wanted.predict(X))
 
 
 def test_memory_layout_does_not_matter():

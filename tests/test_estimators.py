@@ -136,6 +136,16 @@ def test_vmse_is_chosen_without_noise_and_lowers_the_largest_error():
     assert VMSERegressor(random_state=0).fit(X, y + 3 * y_test[:400]).nu_ == 0
 
 
+def test_training_outlasts_the_plateau_of_a_pure_interaction():
+    inputs = np.random.default_rng(0).uniform(-1, 1, (1000, 6))
+    parity = inputs[:, :3].prod(axis=1) > 0
+    assert VMSEClassifier(random_state=0).fit(inputs, parity).oob_score_ > 0.85
+
+
+def test_no_hidden_layer_gives_an_additive_model():
+    assert fast(hidden_layer_sizes=()).fit(X, y).score(X_test, y_test) > 0.75
+
+
 def test_training_stops_early_on_pure_noise():
     model = VMSERegressor(random_state=0).fit(X, y_test[:400])
     assert max(recipe.epochs[-1] for recipe in model.recipes_) < 64

@@ -129,6 +129,17 @@ def test_weights_of_any_size_decide_between_conflicting_rows():
     assert r2_score(X[:, 0], model.predict(X)) > 0.95
 
 
+@pytest.mark.parametrize("effort", ["fast", "standard"])
+def test_a_rare_class_gets_its_true_probability(effort):
+    rng = np.random.default_rng(3)
+    inputs = rng.normal(size=(30_000, 3))
+    truth = 1 / (1 + np.exp(6 - inputs[:, 0]))
+    is_rare = rng.uniform(size=30_000) < truth
+    found = VMSEClassifier(effort, random_state=0).fit(inputs, is_rare).predict_proba(inputs)[:, 1]
+    assert found.mean() == pytest.approx(is_rare.mean(), rel=0.2)
+    assert np.corrcoef(np.log(found), np.log(truth))[0, 1] > 0.75
+
+
 def test_class_weight_shifts_the_probabilities():
     rare = np.arange(N) % 10 == 0
     for class_weight, wanted in [(None, 0.1), ("balanced", 0.5), ({True: 3}, 0.25)]:

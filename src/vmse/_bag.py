@@ -39,8 +39,9 @@ from vmse._networks import (
 from vmse._workers import Workers, check_n_jobs
 
 PAPER_ACTIVATIONS = ("logistic", "tanh", "relu")
-# An epoch's MSE this many times the data's own mean square counts as divergence.
+# An epoch's MSE this many times the data's largest square counts as divergence.
 DIVERGED_MSE = 1e6
+EPOCHS_PER_ROUND = 2000  # So that memory follows the epochs run, and not those allowed.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -212,7 +213,7 @@ def train_bag(
         patience=0 if tol is None else patience,
     )
     rate = check_number("learning_rate", learning_rate, positive=True)
-    rates = np.full(check_count("max_epochs", max_epochs), rate)
+    max_epochs = check_count("max_epochs", max_epochs)
 
     seeds = draw_seeds(random_state, check_count("n_estimators", n_estimators))
     if check_flag("bootstrap", bootstrap):
@@ -220,12 +221,11 @@ def train_bag(
     else:
         counts = np.ones((len(seeds), n_rows), np.uint8)
     members = Members.start(architecture, seeds, counts, fan_in_limits(architecture))
-    with Workers(n_jobs, examples) as workers:
-        jobs = [(part, rule, rates) for part in members.split(workers.count)]
-        trained = Round.join(workers.map(train_round, jobs))
-
     largest = max(1.0, float(examples.table.max()), -float(examples.table.min()))
-    if trained.diverged(DIVERGED_MSE * (largest * max(1.0, lam)) ** 2):
+    mse_limit = DIVERGED_MSE * (largest * max(1.0, lam)) ** 2
+    with Workers(n_jobs, examples) as workers:
+        trained = _train_until_stopped(workers, members, rule, rate, max_epochs, mse_limit)
+    if trained.diverged(mse_limit):
         settings = [f"learning_rate={learning_rate}"] + [f"nu={nu}"] * (nu > 0)
         settings += [f"lam={lam}", f"sigma={sigma!r}"] * bool(sigmas.any())
         raise ValueError(
@@ -244,6 +244,22 @@ def train_bag(
         trained.vse[:, :n_epochs].reshape(history_shape),
         n_jobs and int(n_jobs),
     )
+
+
+def _train_until_stopped(
+    workers: Workers, members: Members, rule: Rule, rate: float, max_epochs: int, mse_limit: float
+) -> Round:
+    mse, vse = [], []
+    while members.epoch < max_epochs:
+        rates = np.full(min(max_epochs - members.epoch, EPOCHS_PER_ROUND), rate)
+        jobs = [(part, rule, rates) for part in members.split(workers.count)]
+        trained = Round.join(workers.map(train_round, jobs))
+        members = trained.members
+        mse.append(trained.mse)
+        vse.append(trained.vse)
+        if trained.diverged(mse_limit) or np.isnan(members.previous_mse).all():
+            break
+    return trained._replace(mse=np.hstack(mse), vse=np.hstack(vse))
 
 
 def _predict_out_of_bag(

@@ -19,6 +19,8 @@ def train(
     row_weights: Floats | None,  # (members or 1, rows)
     term_rates: Singles,  # (members, terms)
     previous_mse: Floats,  # (members, outputs)
+    best_mse: Floats,  # (members,), updated
+    stale_epochs: NDArray[np.int32],  # (members,), updated
     weights: Singles,  # (members, n_stored), trained in place
     averaged: Singles | None,  # (members, n_stored), written
     mse: Floats,  # (members, epochs, outputs), written until a member stops

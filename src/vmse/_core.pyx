@@ -241,9 +241,9 @@ cdef class Trainer(Team):
     cdef double[:, :, ::1] mse, vse
     cdef int32_t[:, ::1] samples, orders
     cdef float* weight_sum
-    # For each lane: its member, and how its stopping rule stands.
-    cdef Py_ssize_t[LANES] members, stale_epochs
-    cdef double[LANES] best_mse
+    cdef double[::1] best_mse
+    cdef int32_t[::1] stale_epochs
+    cdef Py_ssize_t first_member  # Of the current team.
 
     cdef set_rule(self, rule):
         cdef Learner* learner = &self.learner
@@ -275,10 +275,8 @@ cdef class Trainer(Team):
         cdef Py_ssize_t lane, epoch, start, stop
         cdef unsigned int float_mode = get_float_mode()
         for lane in range(self.n_members):
-            self.best_mse[lane], self.stale_epochs[lane] = INFINITY, 0
-            list_rows(
-                &self.counts[self.members[lane], 0], self.counts.shape[1], &self.samples[lane, 0]
-            )
+            list_rows(&self.counts[self.first_member + lane, 0], self.counts.shape[1],
+                      &self.samples[lane, 0])
         learner.orders, learner.order_stride = &self.orders[0, 0], self.orders.shape[1]
         self.n_snapshots = 0
         if self.averages:
@@ -319,7 +317,7 @@ cdef class Trainer(Team):
                 self.rate_factor * self.rates[epoch] * self.is_training(lane % self.n_members)
             )
         for lane in range(self.n_members):
-            member = self.members[lane]
+            member = self.first_member + lane
             seed = draw(self.seeds[member], ORDER + streams)
             rows = &self.samples[lane, 0]
             if self.row_weights is not None:
@@ -354,8 +352,8 @@ cdef class Trainer(Team):
         for k in range(self.mse.shape[2]):
             for lane in range(self.n_members):
                 slot = k * self.net.team_size + lane
-                self.mse[self.members[lane], epoch, k] += sum_e2[slot]
-                self.vse[self.members[lane], epoch, k] += sum_e4[slot]
+                self.mse[self.first_member + lane, epoch, k] += sum_e2[slot]
+                self.vse[self.first_member + lane, epoch, k] += sum_e4[slot]
                 sum_e2[slot] = sum_e4[slot] = 0
 
     cdef void take_snapshot(self) noexcept nogil:
@@ -377,7 +375,7 @@ cdef class Trainer(Team):
         for lane in range(self.n_members):
             if not self.is_training(lane):
                 continue
-            member, mean_mse = self.members[lane], 0
+            member, mean_mse = self.first_member + lane, 0
             for k in range(n_outputs):
                 mse = self.mse[member, epoch, k] / self.learner.n_steps
                 self.mse[member, epoch, k] = mse if isfinite(mse) else INFINITY
@@ -386,27 +384,27 @@ cdef class Trainer(Team):
                 )
                 mean_mse += mse / n_outputs
             diverged |= not isfinite(mean_mse)
-            if mean_mse < self.best_mse[lane] - self.tol:
-                self.best_mse[lane], self.stale_epochs[lane] = mean_mse, 0
+            if mean_mse < self.best_mse[member] - self.tol:
+                self.best_mse[member], self.stale_epochs[member] = mean_mse, 0
             else:
-                self.stale_epochs[lane] += 1
+                self.stale_epochs[member] += 1
             goes_on |= self.is_training(lane)
         return goes_on and not diverged
 
     cdef inline bint is_training(self, Py_ssize_t lane) noexcept nogil:
-        return self.patience == 0 or self.stale_epochs[lane] < self.patience
+        return self.patience == 0 or self.stale_epochs[self.first_member + lane] < self.patience
 
 
 def train(
     architecture, examples, rule, rates, first_epoch, seeds, counts, row_weights, term_rates,
-    previous_mse, weights, averaged, mse, vse, poll,
+    previous_mse, best_mse, stale_epochs, weights, averaged, mse, vse, poll,
 ):
     cdef Trainer trainer = Trainer(architecture, examples, with_targets=True)
-    cdef Py_ssize_t n_members = len(weights), team_size = trainer.net.team_size, first, lane
+    cdef Py_ssize_t n_members = len(weights), team_size = trainer.net.team_size, first
     sample_sizes = counts.sum(axis=1, dtype=np.int64)
     require(counts.shape == (n_members, examples.n_rows) and sample_sizes.all(), "counts")
     require(team_size == 1 or (sample_sizes == sample_sizes[0]).all(), "counts")
-    require(seeds.shape == (n_members,), "seeds")
+    require(seeds.shape == best_mse.shape == stale_epochs.shape == (n_members,), "seeds")
     require(term_rates.shape == (n_members, trainer.net.layers.n_inputs), "term_rates")
     require(previous_mse.shape == (n_members, architecture.n_outputs), "previous_mse")
     require(mse.shape == vse.shape == (n_members, len(rates), architecture.n_outputs), "mse")
@@ -416,6 +414,7 @@ def train(
     trainer.rates, trainer.first_epoch, trainer.poll = rates, first_epoch, poll
     trainer.seeds, trainer.counts, trainer.row_weights = seeds, counts, row_weights
     trainer.previous_mse, trainer.mse, trainer.vse = previous_mse, mse, vse
+    trainer.best_mse, trainer.stale_epochs = best_mse, stale_epochs
     trainer.learner.prefetches = examples.values.size > CACHED_FLOATS
     if (term_rates != 1).any():
         trainer.learner.term_rates = trainer.buffer(trainer.net.layers.n_inputs)
@@ -433,9 +432,7 @@ def train(
         trainer.load_weights(weights[team])
         if trainer.learner.term_rates != NULL:
             trainer.spread(term_rates[team], trainer.learner.term_rates)
-        for lane in range(trainer.n_members):
-            trainer.members[lane] = first + lane
-        trainer.learner.n_steps = sample_sizes[first]
+        trainer.first_member, trainer.learner.n_steps = first, sample_sizes[first]
         with nogil:
             trainer.train_team()
         trainer.store_weights(trainer.packed, weights[team])

@@ -1,7 +1,7 @@
 """Members in training, and the one call that advances them by a round of epochs."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -75,6 +75,8 @@ class Members:
     weights: Singles
     term_rates: Singles  # A factor on the learning rate of each first-layer term.
     previous_mse: Floats  # For each output; NaN before the first epoch.
+    best_mse: Floats  # With the next, the state of the stopping rule.
+    stale_epochs: NDArray[np.int32]
 
     @classmethod
     def start(
@@ -85,7 +87,8 @@ class Members:
         _kernel.core.draw_weights(seeds, limits, weights)
         term_rates = np.ones((len(seeds), architecture.n_terms), np.float32)
         no_mse = np.full((len(seeds), architecture.n_outputs), np.nan)
-        return cls(architecture, 0, seeds, counts, weights, term_rates, no_mse)
+        stopping = np.full(len(seeds), np.inf), np.zeros(len(seeds), np.int32)
+        return cls(architecture, 0, seeds, counts, weights, term_rates, no_mse, *stopping)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -96,7 +99,7 @@ class Members:
 
     @property
     def _arrays(self) -> tuple[np.ndarray, ...]:
-        return self.seeds, self.counts, self.weights, self.term_rates, self.previous_mse
+        return tuple(getattr(self, field.name) for field in fields(self)[2:])
 
     def __len__(self) -> int:
         return len(self.seeds)
@@ -149,11 +152,18 @@ def train_round(
     row_weights = None if examples.weights is None else examples.weights[None]
     if emphasis is not None:
         row_weights = emphasis * (np.ones(1) if row_weights is None else row_weights)
+    best_mse, stale_epochs = members.best_mse.copy(), members.stale_epochs.copy()
     _kernel.core.train(
         members.architecture, examples, rule, rates, members.epoch, members.seeds, members.counts,
-        row_weights, members.term_rates, members.previous_mse, weights, averaged, mse, vse, poll,
+        row_weights, members.term_rates, members.previous_mse, best_mse, stale_epochs,
+        weights, averaged, mse, vse, poll,
     )  # fmt: skip
     trained = replace(
-        members, epoch=members.epoch + len(rates), weights=weights, previous_mse=mse[:, -1].copy()
+        members,
+        epoch=members.epoch + len(rates),
+        weights=weights,
+        previous_mse=mse[:, -1].copy(),
+        best_mse=best_mse,
+        stale_epochs=stale_epochs,
     )
     return Round(trained, weights if averaged is None else averaged, mse, vse)

@@ -45,7 +45,7 @@ class Workers:
             # As a task's result, unlike scattered data, this outlives the workers that hold it.
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")
-                self._shared = self._client.submit(_first, [shared], pure=False)
+                self._shared = self._client.submit(_hold, shared, pure=False)
             return
         n_jobs = n_jobs or configured_jobs or 1
         if n_jobs < 0 and self._backend.nesting_level:
@@ -93,13 +93,13 @@ class Workers:
         return results
 
 
-def _first(items: list[Result]) -> Result:
-    return items[0]
+def _hold(shared: Result) -> Result:
+    return shared
 
 
-def rows_per_block(cost_per_row: int, limit: int = 8192) -> int:
+def rows_per_block(cost_per_row: int) -> int:
     """Rows that take some milliseconds: little enough to interrupt, or to hold in memory."""
-    return min(max(200_000_000 // cost_per_row, 64), limit)
+    return min(max(200_000_000 // cost_per_row, 64), 8192)
 
 
 def map_rows(

@@ -16,6 +16,7 @@ from vmse._networks import Architecture, Floats, Networks, Singles
 
 GROWTH = 0.4  # An early round is this share of the epochs before it.
 LEAST_GAIN = 1e-3  # A smaller relative fall in the loss does not renew the patience.
+PLATEAU_EPOCHS, PLATEAU_STEPS = 20, 100_000  # How long to wait for the first sign of learning.
 HOPELESS = 1.15  # Times the best recipe's loss.
 DAMPED_RATE = 0.04  # Damping grows with the rate up to here; beyond, it would cancel the rate.
 HIDDEN_GAINS = {"relu": 2.4, "smooth_relu": 3.5}
@@ -110,7 +111,13 @@ class Run:
 
     def goes_on(self, best_loss: float) -> bool:
         epoch = self.epoch
-        if self.diverged or self.stale >= self.recipe.patience or epoch >= self.recipe.max_epochs:
+        if self.diverged or epoch >= self.recipe.max_epochs:
+            return False
+        # Where only interactions matter, the loss stays flat for a while before it falls.
+        is_early = epoch < PLATEAU_EPOCHS and epoch * self.problem.training.n_rows < PLATEAU_STEPS
+        if is_early and self.loss > 0.98 * self.problem.prior_loss:
+            return True
+        if self.stale >= self.recipe.patience:
             return False
         if len(self.history) < 6:
             return True
@@ -143,7 +150,15 @@ def _rule(problem: Problem, recipe: Recipe, shape: Architecture) -> Rule:
         noise_sources=sources.astype(np.int32),
         clip=4.0,
         damping=min(1.0, DAMPED_RATE / recipe.learning_rate),
-        negligible=0.02 if problem.has_classes else 0.0,
+        negligible=_negligible_error(problem),
         # A snapshot visits every weight, which must stay cheap beside the steps between two.
         snapshot_steps=max(32, min(n_rows // 16, 512), 8 * shape.n_stored // shape.cost),
     )
+
+
+def _negligible_error(problem: Problem) -> float:
+    """Skipping rows that are already right saves time, but hides probabilities below the limit."""
+    if not problem.has_classes:
+        return 0.0
+    rarest = problem.prior.min() * problem.n_outputs  # 1 if the classes are balanced.
+    return 0.02 * min(5 * rarest, 1.0) ** 2
