@@ -42,7 +42,7 @@ MIXED = {
     "moment": with_gaps([dt.datetime(2020, 1, 1) + dt.timedelta(seconds=x) for x in 99 * signal]),
     "wait": with_gaps([dt.timedelta(minutes=i % 50) for i in range(N)]),
     "clock": with_gaps([dt.time(i % 24, 30) for i in range(N)]),
-    "price": with_gaps([Decimal(i) / 4 for i in range(N)]),
+    "price": with_gaps([Decimal(f"{i / 4:.2f}") for i in range(N)]),
 }
 FORMS = {
     "pandas": lambda: pd.DataFrame(MIXED),
