@@ -8,6 +8,7 @@ from types import UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
@@ -149,7 +150,6 @@ class Reader:
 
 def _conforms(value: Any, hint: Any) -> bool:
     """Whether a value has the type that its field is annotated with."""
-    hint = getattr(hint, "__value__", hint)
     origin, arguments = get_origin(hint), get_args(hint)
     if hint is Any:
         return True
@@ -157,7 +157,8 @@ def _conforms(value: Any, hint: Any) -> bool:
         return any(_conforms(value, option) for option in arguments)
     if origin is tuple:
         return isinstance(value, tuple) and all(_conforms(item, arguments[0]) for item in value)
-    if origin is np.ndarray:
-        (scalar,) = get_args(arguments[1])
+    # Newer NumPy keeps the alias NDArray[T]; older spells it out as ndarray[shape, dtype[T]].
+    if origin in (NDArray, np.ndarray):
+        (scalar,) = get_args(arguments[-1]) or arguments
         return isinstance(value, np.ndarray) and (scalar is Any or value.dtype == scalar)
     return isinstance(value, hint)
