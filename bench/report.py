@@ -43,7 +43,8 @@ def markdown(table):
 def write_section(page, name, text):
     """Replaces what lies between <!-- name --> and <!-- end --> on a page."""
     pattern = re.compile(f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    new_page, n_found = pattern.subn(lambda _: f"{text}\n", (DOCS / page).read_text("utf-8"))
+    old_page = (DOCS / page).read_text("utf-8")
+    new_page, n_found = pattern.subn(lambda _: f"{text}\n", old_page, count=1)
     assert n_found == 1, f"{page} has no section {name!r}"
     (DOCS / page).write_text(new_page, "utf-8")
 
