@@ -46,7 +46,7 @@ def test_the_score_of_all_members_is_the_models(ax, regressor, classifier):
     vmse.plot.score_by_members(classifier, X, labels, ax)
     assert len(ax.lines[0].get_ydata()) == regressor.n_estimators_
     assert ax.lines[0].get_ydata()[-1] == pytest.approx(regressor.score(X, y))
-    assert ax.lines[1].get_ydata()[-1] == pytest.approx(classifier.score(X, labels), abs=0.01)
+    assert ax.lines[1].get_ydata()[-1] == classifier.score(X, labels)
 
 
 def test_error_distributions_are_labelled_with_their_moments(ax, regressor, classifier):

@@ -163,7 +163,8 @@ def test_numbers_and_dates_written_as_text_are_read_as_such():
     text = pd.DataFrame(
         {"number": np.where(gaps, "?", signal), "day": days.dt.strftime("%Y-%m-%d")}
     )
-    assert_array_equal(fit(text).predict(text), fit(clean).predict(clean))
+    for same in text, clean.assign(day=days.dt.to_period("D")):
+        assert_array_equal(fit(same).predict(same), fit(clean).predict(clean))
 
 
 @pytest.mark.parametrize(

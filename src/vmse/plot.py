@@ -61,14 +61,18 @@ def learning_curves(model: Model, ax: Axes | None = None) -> Axes:
 
 def score_by_members(model: Model, X: Any, y: ArrayLike, ax: Axes | None = None) -> Axes:
     """The score of the first 1, 2, ... members on X and y: accuracy for classes, or else R²."""
-    members = model.predict_members(X)
+    # A classifier calibrates the blend, and not each member.
+    members = (
+        model._member_outputs(X) if isinstance(model, VMSEClassifier) else model.predict_members(X)
+    )
     shares = np.ones(len(members)) if isinstance(model, Bag) else model.ensemble_.member_shares
     total, weight, scores = np.zeros(members.shape[1:]), 0.0, []
     for share, member in zip(shares, members, strict=True):
         total += share * member
         weight += share
         if isinstance(model, VMSEClassifier):
-            scores.append(np.mean(model.classes_[total.argmax(axis=1)] == _like(y, total[:, 0])))
+            best = model.calibration_.apply(total / weight).argmax(axis=1)
+            scores.append(np.mean(model.classes_[best] == _like(y, best)))
         else:
             scores.append(r2_score(y, total / weight))
     ax = _axes(ax)

@@ -44,6 +44,8 @@ def to_number(value: Any) -> float:
         return nan
     if isinstance(value, np.datetime64 | np.timedelta64):
         return float(to_microseconds(np.asarray(value)))
+    if isinstance(value, getattr(get_pandas(), "Period", ())):
+        value = value.start_time
     if isinstance(value, dt.time):
         value = dt.datetime.combine(EPOCH, value.replace(tzinfo=None))
     if isinstance(value, dt.date):
