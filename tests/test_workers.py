@@ -18,6 +18,15 @@ X = rng.normal(size=(2000, 5))
 y = np.sin(X[:, 0]) + X[:, 1] * X[:, 2]
 
 
+@pytest.fixture
+def ctrl_c_is_heard():
+    """A process started in the background of a script inherits an ignored SIGINT."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.usefixtures("ctrl_c_is_heard")
 @pytest.mark.skipif(os.name == "nt", reason="sends itself a POSIX signal")
 @pytest.mark.parametrize("n_jobs", [1, 2])
 @pytest.mark.parametrize("use_estimator", [False, True])

@@ -44,7 +44,7 @@ def to_number(value: Any) -> float:
         return nan
     if isinstance(value, np.datetime64 | np.timedelta64):
         return float(to_microseconds(np.asarray(value)))
-    if isinstance(value, getattr(get_pandas(), "Period", ())):
+    if hasattr(value, "start_time"):  # A pandas Period.
         value = value.start_time
     if isinstance(value, dt.time):
         value = dt.datetime.combine(EPOCH, value.replace(tzinfo=None))
