@@ -68,14 +68,13 @@ class Bag:
 
     def __post_init__(self) -> None:
         check_n_jobs(self.n_jobs)
-        shape, outputs = self.networks.architecture, self.oob_prediction.shape[1:]
+        shape = self.networks.architecture
+        history = (len(self.networks), self.mse.shape[1], *self.oob_prediction.shape[1:])
         if not (
             shape.n_terms == shape.n_dense
-            and outputs in ((shape.n_outputs,), () if shape.n_outputs == 1 else None)
+            and shape.has_outputs_like(self.oob_prediction)
             and self.in_bag_counts.shape == (len(self.networks), len(self.oob_prediction))
-            and self.mse.shape
-            == self.vse.shape
-            == (len(self.networks), self.mse.shape[1], *outputs)
+            and self.mse.shape == self.vse.shape == history
         ):
             raise ValueError("The bag's arrays do not fit its networks.")
 
@@ -105,11 +104,7 @@ class Bag:
 
     def predict_members(self, X: ArrayLike) -> Floats:
         """Each member's prediction: like `predict`, with one more leading axis."""
-
-        def by_row(examples: Examples, rows: NDArray[np.int32]) -> Floats:
-            return self.networks.predict_members(examples, rows).swapaxes(0, 1)
-
-        return self._like_y(self._on_rows(X, by_row).swapaxes(0, 1))
+        return self._like_y(self._on_rows(X, self.networks.predict_members, axis=1))
 
     def vote(self, X: ArrayLike) -> NDArray[np.intp]:
         """The plurality class of each row: the index of an output, or 0 or 1 if there is only one.
@@ -127,12 +122,16 @@ class Bag:
 
         return self._on_rows(X, count_votes)
 
-    def _on_rows(self, X: ArrayLike, task: Callable[..., NDArray[Any]]) -> NDArray[Any]:
+    def _on_rows(
+        self, X: ArrayLike, task: Callable[..., NDArray[Any]], axis: int = 0
+    ) -> NDArray[Any]:
         inputs = _check_inputs(X)
         n_columns = self.networks.architecture.n_dense
         if inputs.shape[1] != n_columns:
             raise ValueError(f"X has {inputs.shape[1]} columns; the bag expects {n_columns}.")
-        result = predict_in_blocks(task, Examples.stack(inputs), self.networks.cost, self.n_jobs)
+        result = predict_in_blocks(
+            task, Examples.stack(inputs), self.networks.cost, self.n_jobs, axis
+        )
         if not np.isfinite(result).all():
             raise ValueError("X holds values so large that the networks overflow float32.")
         return result

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vmse import _kernel
-from vmse._workers import map_rows
+from vmse._workers import Workers, carry_on, rows_per_block
 
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
@@ -143,6 +143,10 @@ class Architecture:
     def output_code(self) -> int:
         return OUTPUTS.index(self.output)
 
+    def has_outputs_like(self, y: NDArray[Any]) -> bool:
+        """Whether y is (rows, outputs), or just (rows,) for a single output."""
+        return y.shape[1:] == (self.n_outputs,) or (y.shape[1:] == () and self.n_outputs == 1)
+
     def members_across_lanes(self, n_lanes: int) -> bool:
         """Whether a vector should hold one unit of several members, not several units of one."""
         if self.units_across_lanes or self.hat_columns or self.n_categorical:
@@ -172,11 +176,9 @@ class Examples:
     weights: Floats | None = None  # Rows are sampled in proportion to these.
 
     @classmethod
-    def zeros(
-        cls, n_rows: int, width: int, has_label: bool = False, weights: Floats | None = None
-    ) -> Self:
+    def zeros(cls, n_rows: int, width: int, weights: Floats | None = None) -> Self:
         values = np.zeros((n_rows + -(-PADDING // width), width), np.float32)
-        return cls(values, n_rows, has_label, weights)
+        return cls(values, n_rows, weights=weights)
 
     @classmethod
     def stack(cls, *parts: NDArray[Any], weights: Floats | None = None) -> Self:
@@ -264,10 +266,17 @@ def predict_in_blocks(
     examples: Examples,
     cost_per_row: int,
     n_jobs: int | None,
+    axis: int = 0,
 ) -> NDArray[Any]:
-    """Joins `task`'s results for blocks of rows along their first axis."""
+    """Runs `task` on blocks of rows, on this machine's threads, and joins them along `axis`."""
+    size = rows_per_block(cost_per_row)
 
-    def run(rows: slice) -> NDArray[Any]:
-        return task(examples, np.arange(rows.start, rows.stop, dtype=np.int32))
+    def run(examples: Examples, poll: Callable[[], None], start: int) -> NDArray[Any]:
+        poll()
+        return task(examples, np.arange(start, min(start + size, examples.n_rows), dtype=np.int32))
 
-    return np.concatenate(map_rows(run, examples.n_rows, cost_per_row, n_jobs))
+    if examples.n_rows <= size:
+        return run(examples, carry_on, 0)
+    with Workers(n_jobs, examples, local=True) as workers:
+        starts = range(0, examples.n_rows, size)
+        return np.concatenate(workers.map(run, ((start,) for start in starts)), axis)

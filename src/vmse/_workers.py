@@ -100,19 +100,3 @@ def _hold(shared: Result) -> Result:
 def rows_per_block(cost_per_row: int) -> int:
     """Rows that take some milliseconds: little enough to interrupt, or to hold in memory."""
     return min(max(200_000_000 // cost_per_row, 64), 8192)
-
-
-def map_rows(
-    task: Callable[[slice], Result], n_rows: int, cost_per_row: int, n_jobs: int | None
-) -> list[Result]:
-    """Calls `task` on blocks of rows, on this machine's threads."""
-    size = rows_per_block(cost_per_row)
-    if n_rows <= size:
-        return [task(slice(0, n_rows))]
-
-    def run(_: None, poll: Callable[[], None], start: int) -> Result:
-        poll()
-        return task(slice(start, min(start + size, n_rows)))
-
-    with Workers(n_jobs, None, local=True) as workers:
-        return workers.map(run, ((start,) for start in range(0, n_rows, size)))

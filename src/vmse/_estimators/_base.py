@@ -20,6 +20,7 @@ from vmse._checks import (
     check_number,
     check_option,
     check_sigma,
+    is_auto,
 )
 from vmse._estimators._cells import factorize, is_missing
 from vmse._estimators._encoding import Encoder
@@ -153,7 +154,7 @@ class TableEstimator(BaseEstimator):
         given = {"bootstrap": check_flag("bootstrap", self.bootstrap)}
         for name, check in checks.items():
             value = getattr(self, name)
-            if not (isinstance(value, str) and value == "auto"):
+            if not is_auto(value):
                 given[name] = check(value)
         return given
 
@@ -248,7 +249,7 @@ class TableEstimator(BaseEstimator):
         chosen = max(self.recipes_, key=lambda recipe: recipe.share)
         self.nu_, self.sigma_, self.lam_ = chosen.nu, chosen.sigma, chosen.lam
 
-    def _on_rows(self, X: Any, task: Callable[..., NDArray[Any]]) -> NDArray[Any]:
+    def _on_rows(self, X: Any, task: Callable[..., NDArray[Any]], axis: int = 0) -> NDArray[Any]:
         """Encodes X and joins `task`'s results for blocks of its rows."""
         table = Table(X)
         names = None if table.names is None else tuple(table.names)
@@ -261,16 +262,12 @@ class TableEstimator(BaseEstimator):
                     f"{list(self.column_names_)}."
                 )
         examples = self.encoder_.encode(table)
-        return predict_in_blocks(task, examples, self.ensemble_.cost, self.n_jobs)
+        return predict_in_blocks(task, examples, self.ensemble_.cost, self.n_jobs, axis)
 
     def _member_outputs(self, X: Any) -> Floats:
         """Before calibration: (members, rows, outputs)."""
         self._check_fitted()
-
-        def by_row(examples: Examples, rows: NDArray[np.int32]) -> Floats:
-            return self.ensemble_.predict_members(examples, rows).swapaxes(0, 1)
-
-        return self._on_rows(X, by_row).swapaxes(0, 1)
+        return self._on_rows(X, self.ensemble_.predict_members, axis=1)
 
     def _check_networks(self, n_outputs: int, output: str) -> None:
         """Raises unless the blend, the encoder and the columns belong together."""

@@ -159,9 +159,10 @@ class VMSERegressor(RegressorMixin, TableEstimator):
     def _check_state(self) -> None:
         n_outputs = len(self.scale_.unit)
         self._check_networks(n_outputs, "identity")
-        is_consistent = self.scores_.ordered.shape[1] == n_outputs and self.oob_prediction_.shape[
-            1:
-        ] in ((n_outputs,), () if n_outputs == 1 else None)
+        shape = self.ensemble_.networks[0].architecture
+        is_consistent = all(
+            map(shape.has_outputs_like, (self.scores_.ordered, self.oob_prediction_))
+        )
         if self.noise_ is not None:
             inputs = self.encoder_.inputs.with_dense(n_outputs)
             is_consistent &= inputs.suits(self.noise_.networks.architecture, n_outputs, "identity")

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_array
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
-from vmse._checks import check_flag, check_number, check_option
+from vmse._checks import check_flag, check_number, check_option, is_auto
 from vmse._members import Seed
 from vmse._networks import Floats
 from vmse._smoother._compile import compile_curve
@@ -194,8 +194,8 @@ class KernelSmoother(RegressorMixin, BaseEstimator):
         check_option("df_kind", self.df_kind, ("trace", "variance"))
         check_option("criterion", self.criterion, ("loo", "residual"))
         check_flag("clip", self.clip)
-        sigma = None if _is_auto(self.sigma) else _check_sigma(self.sigma, n_features)
-        lam = None if _is_auto(self.lam) else _check_lam(self.lam)
+        sigma = None if is_auto(self.sigma) else _check_sigma(self.sigma, n_features)
+        lam = None if is_auto(self.lam) else _check_lam(self.lam)
         df = None if self.df is None else check_number("df", self.df)
         if sigma is not None and lam is not None and df is not None:
             raise ValueError("Give at most two of sigma, lam and df: any two fix the third.")
@@ -204,10 +204,6 @@ class KernelSmoother(RegressorMixin, BaseEstimator):
         # A given sigma becomes the unit of X.
         unit_sigma = None if sigma is None else 1.0
         return Request(unit_sigma, lam, df, self.df_kind, self.criterion == "loo"), sigma
-
-
-def _is_auto(value: object) -> bool:
-    return isinstance(value, str) and value == "auto"
 
 
 def _check_sigma(sigma: Any, n_features: int) -> np.ndarray:
