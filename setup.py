@@ -19,7 +19,7 @@ LEVEL_FLAGS = {
 }
 MODULES = [
     "vmse._cpu",
-    "vmse._estimators._scaling",
+    "vmse._table._scaling",
     "vmse._core",
     *(LEVEL_FLAGS if HAS_WIDE_LEVELS else ()),
 ]

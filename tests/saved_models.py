@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import vmse
-from vmse._storage._archive import FORMAT_VERSION
+from vmse._storage._schema import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parent / "data"
 N = 60

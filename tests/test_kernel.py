@@ -16,8 +16,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from vmse import _kernel
-from vmse._members import Members, Rule, draw_bootstraps, draw_seeds, fan_in_limits, train_round
 from vmse._networks import Architecture, Examples, Networks
+from vmse._sgd import Members, Rule, draw_bootstraps, draw_seeds, fan_in_limits, train_round
 
 N_ROWS = 9
 # Inputs, hidden layers and outputs, on both sides of 4, 8 and 16 lanes and of 8 vectors.
@@ -69,7 +69,7 @@ def case(shape, activation, output, settings):
         [0.01] * 3,
     )
     expected = {i: reference.train(members, i, X, Y, rule, rates) for i in (6, 17)}
-    return (Examples.stack(X, Y), members, rule, rates), expected
+    return (Examples.of(X, Y), members, rule, rates), expected
 
 
 @pytest.mark.parametrize("across_members", [False, True])
@@ -90,7 +90,7 @@ def test_any_number_of_rows_follows_the_reference(level, monkeypatch, across_mem
     X, Y = make_data(21, 2, n_rows)
     members = start(Architecture(21, (19,), 2, "tanh", "identity"), 3, n_rows)
     for rule in make_rule(21, 0.1, 0, 1), make_rule(21, 0.1, 0.1, 0.5):
-        trained = train(Examples.stack(X, Y), members, rule, [0.005] * 2)
+        trained = train(Examples.of(X, Y), members, rule, [0.005] * 2)
         assert_follows(trained, 2, reference.train(members, 2, X, Y, rule, [0.005] * 2))
 
 
@@ -104,7 +104,7 @@ def test_lookups_equal_a_wide_input(level, hidden, n_dense, hats, n_codes, setti
     X = np.hstack([rng.uniform(-0.5, 0.5, (N_ROWS, n_dense)), codes]).astype(np.float32)
     X[:2, 0] = -0.5, 0.5
     labels = rng.integers(3, size=N_ROWS)
-    examples = replace(Examples.stack(X, labels[:, None]), has_label=True)
+    examples = Examples.of(X, labels[:, None])
     members = start(shape, 3, N_ROWS)
     members.term_rates[:] = rng.uniform(0, 2, members.term_rates.shape)
     rule = make_rule(n_dense, *settings, clip=0.7, damping=1.0, negligible=0.3)
@@ -149,7 +149,7 @@ def test_the_update_is_the_gradient_with_f_of_x_held_fixed(level, activation, ou
         slopes = [(cost(before + h, held) - cost(before - h, held)) / 2e-6 for h in nudges]
         return -rate * np.array(slopes) / (lam * max(1, lam))
 
-    update = (train(Examples.stack(X, Y), members, rule, [rate]).averaged[0] - before)[shape.live]
+    update = (train(Examples.of(X, Y), members, rule, [rate]).averaged[0] - before)[shape.live]
 
     assert np.abs(update).max() > 1e-3
     assert_allclose(update, descent(held=True), rtol=1e-3, atol=1e-5)
@@ -159,7 +159,7 @@ def test_the_update_is_the_gradient_with_f_of_x_held_fixed(level, activation, ou
 
 def test_rounds_resume_exactly(level):
     X, Y = make_data(5, 2, 40)
-    examples, rule = Examples.stack(X, Y), make_rule(5, 1.0, 0.2, 0.5)
+    examples, rule = Examples.of(X, Y), make_rule(5, 1.0, 0.2, 0.5)
     members = start(Architecture(5, (7,), 2, "tanh", "identity"), 3, 40)
     halfway = train(examples, members, rule, [0.01] * 2).members
     whole = train(examples, members, rule, [0.01] * 5)
@@ -169,7 +169,7 @@ def test_rounds_resume_exactly(level):
 @pytest.mark.parametrize("across_members", [False, True])
 def test_averaged_weights_are_the_mean_of_the_snapshots(level, monkeypatch, across_members):
     force_layout(monkeypatch, across_members)
-    examples = Examples.stack(*make_data(5, 2))
+    examples = Examples.of(*make_data(5, 2))
     members = start(Architecture(5, (7,), 2, "tanh", "identity"), 3, N_ROWS)
     snapshots = [train(examples, members, Rule(), [0.05] * n).averaged for n in (1, 2, 3)]
     averaged = train(examples, members, Rule(), [0.05] * 3, average=True).averaged
@@ -178,7 +178,7 @@ def test_averaged_weights_are_the_mean_of_the_snapshots(level, monkeypatch, acro
 
 def test_rows_come_up_in_proportion_to_their_weight(level):
     weights = np.array([1e-4, 1.0, 3.0, 0.5, 10.0])
-    examples = Examples.stack(np.zeros((5, 1)), np.eye(5), weights=weights)
+    examples = Examples.of(np.zeros((5, 1)), np.eye(5), weights=weights)
     shape = Architecture(1, (), 5, "relu", "identity")
     members = Members.start(
         shape, draw_seeds(0, 1), np.ones((1, 5), "u1"), 0 * fan_in_limits(shape)

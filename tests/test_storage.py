@@ -101,7 +101,9 @@ def test_categories_and_names_keep_their_types(values, path):
     loaded = round_trip(model, path)
     ((name, levels),) = loaded.categories_.items()
     assert {(type(level), level) for level in levels} == {(type(v), v) for v in values}
-    assert (name, loaded.column_names_) == (7, (7, 2.5))
+    assert name == 7
+    with pytest.raises(ValueError, match=r"fitted with \[7.0, 2.5\]"):
+        loaded.predict(table[[2.5, 7]])
     assert_array_equal(loaded.predict(table), model.predict(table))
 
 
@@ -178,9 +180,9 @@ def test_an_edited_document_gives_an_error_or_a_working_model(kind, path, where,
 def test_unfit_files_are_named(path):
     entries = entries_of("bag")
     huge = entries["0.npy"].replace(b"'shape': (", b"'shape': (99999999999,", 1)
-    newer = entries["model.json"].replace(b'"version": 1', b'"version": 2')
+    newer = entries["model.json"].replace(b'"version": 1', b'"version": 99')
     for changes, message in [
-        ({"model.json": newer}, "format version 2.*newer"),
+        ({"model.json": newer}, "format version 99.*newer"),
         ({"model.json": "[" * 10**6}, "RecursionError"),
         ({"model.json": " " * (2**26 + 1)}, "limited to"),
         ({"0.npy": huge[: len(entries["0.npy"])]}, "Cannot load"),

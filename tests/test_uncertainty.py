@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 from sklearn.datasets import make_classification
 
 from vmse import VMSEClassifier, VMSERegressor
-from vmse._estimators._conformal import Scores
+from vmse._uncertainty import Scores
 
 rng = np.random.default_rng(0)
 X = rng.uniform(-1, 1, (9000, 3))

@@ -10,8 +10,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import vmse
-from vmse import _workers
-from vmse._estimators._problem import Problem
+from vmse import _parallel
+from vmse._training._problem import Problem
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(2000, 5))
@@ -44,7 +44,7 @@ def test_ctrl_c_ends_training_and_its_threads(n_jobs, use_estimator):
 
 
 def threads_for(n_jobs):
-    with _workers.Workers(n_jobs, None) as workers:
+    with _parallel.Workers(n_jobs, None) as workers:
         return workers.count
 
 
@@ -90,16 +90,16 @@ def test_a_dask_fit_equals_the_threaded_fit_and_sends_the_data_once(client, monk
 
 @pytest.mark.parametrize("which", [0, 1])
 def test_a_dask_fit_survives_the_loss_of_a_worker(client, monkeypatch, which):
-    wanted, real_map, rounds = fit_both(), _workers.Workers.map, []
+    wanted, real_map, rounds = fit_both(), _parallel.Workers.map, []
     victim = list(client.run(os.getpid).values())[which]
 
-    def map_and_end_a_worker(workers, task, jobs):
-        rounds.append(task)
+    def map_and_end_a_worker(workers, jobs):
+        rounds.append(jobs)
         if len(rounds) == 4:
             threading.Timer(0.005, os.kill, (victim, signal.SIGTERM)).start()
-        return real_map(workers, task, jobs)
+        return real_map(workers, jobs)
 
-    monkeypatch.setattr(_workers.Workers, "map", map_and_end_a_worker)
+    monkeypatch.setattr(_parallel.Workers, "map", map_and_end_a_worker)
     with joblib.parallel_config(backend="dask"):
         assert_array_equal(fit_both(), wanted)
     assert victim not in client.run(os.getpid).values()

@@ -16,17 +16,6 @@ from vmse._checks import (
     check_option,
     check_sigma,
 )
-from vmse._members import (
-    Counts,
-    Members,
-    Round,
-    Rule,
-    Seed,
-    draw_bootstraps,
-    draw_seeds,
-    fan_in_limits,
-    train_round,
-)
 from vmse._networks import (
     OUTPUTS,
     Architecture,
@@ -36,7 +25,19 @@ from vmse._networks import (
     Singles,
     predict_in_blocks,
 )
-from vmse._workers import Workers, check_n_jobs
+from vmse._out_of_bag import Guess, average
+from vmse._parallel import Workers, check_n_jobs
+from vmse._pickling import Stored, public
+from vmse._sgd import (
+    Counts,
+    Members,
+    Rule,
+    Schedule,
+    Seed,
+    draw_bootstraps,
+    draw_seeds,
+    fan_in_limits,
+)
 
 PAPER_ACTIVATIONS = ("logistic", "tanh", "relu")
 # An epoch's MSE this many times the data's largest square counts as divergence.
@@ -44,8 +45,9 @@ DIVERGED_MSE = 1e6
 EPOCHS_PER_ROUND = 2000  # So that memory follows the epochs run, and not those allowed.
 
 
+@public
 @dataclass(frozen=True, eq=False, repr=False)
-class Bag:
+class Bag(Stored):
     """Networks trained by `train_bag`.
 
     Attributes
@@ -68,19 +70,19 @@ class Bag:
 
     def __post_init__(self) -> None:
         check_n_jobs(self.n_jobs)
-        shape = self.networks.architecture
+        architecture = self.networks.architecture
         history = (len(self.networks), self.mse.shape[1], *self.oob_prediction.shape[1:])
         if not (
-            shape.n_terms == shape.n_dense
-            and shape.has_outputs_like(self.oob_prediction)
+            architecture.n_terms == architecture.n_dense
+            and architecture.has_outputs_like(self.oob_prediction)
             and self.in_bag_counts.shape == (len(self.networks), len(self.oob_prediction))
             and self.mse.shape == self.vse.shape == history
         ):
             raise ValueError("The bag's arrays do not fit its networks.")
 
     def __repr__(self) -> str:
-        shape = self.networks.architecture
-        sizes = "-".join(map(str, (shape.n_dense, *shape.layer_sizes)))
+        architecture = self.networks.architecture
+        sizes = "-".join(map(str, (architecture.n_dense, *architecture.layer_sizes)))
         return f"<Bag of {len(self.networks)} {sizes} networks, {self.mse.shape[1]} epochs>"
 
     @property
@@ -91,12 +93,12 @@ class Bag:
     @property
     def coefs(self) -> list[Singles]:
         """Each layer's weights: (members, inputs, units)."""
-        return self.networks.architecture.coefs(self.networks.weights)
+        return self.networks.coefs
 
     @property
     def intercepts(self) -> list[Singles]:
         """Each layer's biases: (members, units)."""
-        return self.networks.architecture.intercepts(self.networks.weights)
+        return self.networks.intercepts
 
     def predict(self, X: ArrayLike) -> Floats:
         """The members' average, shaped like Y."""
@@ -129,9 +131,7 @@ class Bag:
         n_columns = self.networks.architecture.n_dense
         if inputs.shape[1] != n_columns:
             raise ValueError(f"X has {inputs.shape[1]} columns; the bag expects {n_columns}.")
-        result = predict_in_blocks(
-            task, Examples.stack(inputs), self.networks.cost, self.n_jobs, axis
-        )
+        result = predict_in_blocks(task, Examples.of(inputs), self.networks.cost, self.n_jobs, axis)
         if not np.isfinite(result).all():
             raise ValueError("X holds values so large that the networks overflow float32.")
         return result
@@ -193,13 +193,14 @@ def train_bag(
     inputs = _check_inputs(X)
     targets = _check_targets(Y, len(inputs), check_option("output", output, OUTPUTS))
     n_rows, n_columns = inputs.shape
-    examples = Examples.stack(inputs, targets.reshape(n_rows, -1))
+    examples = Examples.of(inputs, targets.reshape(n_rows, -1))
     architecture = Architecture(
         n_columns,
         check_layer_sizes(hidden_layer_sizes),
         targets.size // n_rows,
         check_option("activation", activation, PAPER_ACTIVATIONS),
         output,
+        in_teams=True,
     )
     sigmas = check_sigma(sigma, n_columns).astype(np.float32)
     patience = check_count("patience", patience)
@@ -222,8 +223,14 @@ def train_bag(
     members = Members.start(architecture, seeds, counts, fan_in_limits(architecture))
     largest = max(1.0, float(examples.table.max()), -float(examples.table.min()))
     mse_limit = DIVERGED_MSE * (largest * max(1.0, lam)) ** 2
+    rounds = (
+        (np.full(min(max_epochs - epoch, EPOCHS_PER_ROUND), rate), False)
+        for epoch in range(0, max_epochs, EPOCHS_PER_ROUND)
+    )
     with Workers(n_jobs, examples) as workers:
-        trained = _train_until_stopped(workers, members, rule, rate, max_epochs, mse_limit)
+        schedule = Schedule(members, rule, rounds, workers.count, mse_limit)
+        workers.train([schedule])
+    trained = schedule.trained
     if trained.diverged(mse_limit):
         settings = [f"learning_rate={learning_rate}"] + [f"nu={nu}"] * (nu > 0)
         settings += [f"lam={lam}", f"sigma={sigma!r}"] * bool(sigmas.any())
@@ -245,32 +252,17 @@ def train_bag(
     )
 
 
-def _train_until_stopped(
-    workers: Workers, members: Members, rule: Rule, rate: float, max_epochs: int, mse_limit: float
-) -> Round:
-    mse, vse = [], []
-    while members.epoch < max_epochs:
-        rates = np.full(min(max_epochs - members.epoch, EPOCHS_PER_ROUND), rate)
-        jobs = [(part, rule, rates) for part in members.split(workers.count)]
-        trained = Round.join(workers.map(train_round, jobs))
-        members = trained.members
-        mse.append(trained.mse)
-        vse.append(trained.vse)
-        if trained.diverged(mse_limit) or np.isnan(members.previous_mse).all():
-            break
-    return trained._replace(mse=np.hstack(mse), vse=np.hstack(vse))
-
-
 def _predict_out_of_bag(
     networks: Networks, examples: Examples, counts: Counts, n_jobs: int | None
 ) -> Floats:
-    def average(examples: Examples, rows: NDArray[np.int32]) -> Floats:
-        is_out = counts[:, rows[0] : rows[-1] + 1] == 0
-        total = np.einsum("mr,mrk->rk", is_out, networks.predict_members(examples, rows))
-        with np.errstate(invalid="ignore"):
-            return total / is_out.sum(axis=0)[:, None]
+    def of_block(examples: Examples, rows: NDArray[np.int32]) -> Floats:
+        # Members that share vectors cost no more together than alone.
+        outputs = networks.predict_members(examples, rows)
+        unseen = (np.flatnonzero(own == 0) for own in counts[:, rows[0] : rows[-1] + 1])
+        guesses = (Guess(own, member[own]) for own, member in zip(unseen, outputs, strict=True))
+        return average(guesses, outputs.shape[1:], np.float64)
 
-    return predict_in_blocks(average, examples, networks.cost, n_jobs)
+    return predict_in_blocks(of_block, examples, networks.cost, n_jobs)
 
 
 def _check_inputs(X: ArrayLike) -> Singles:

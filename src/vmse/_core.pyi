@@ -3,8 +3,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from vmse._members import Counts, Rule, Seeds
 from vmse._networks import Architecture, Examples, Floats, Singles
+from vmse._sgd import Counts, Rule, Seeds
 
 N_LANES: int
 

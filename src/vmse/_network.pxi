@@ -225,7 +225,8 @@ cdef class Team:
         self.owned = [values]
         net.team_size = LANES if architecture.members_across_lanes(LANES) else 1
         net.activation, net.output = architecture.activation_code, architecture.output_code
-        net.examples, net.width, net.has_label = &values[0, 0], values.shape[1], examples.has_label
+        net.examples, net.width = &values[0, 0], values.shape[1]
+        net.has_label = examples.n_targets < architecture.n_outputs
         net.n_dense, net.n_dense_vecs = architecture.n_dense, self.count_vecs(architecture.n_dense)
         net.n_categorical = architecture.n_categorical
         net.n_category_rows = architecture.n_category_rows

@@ -1,15 +1,18 @@
 """The shape of a network, the weights of several, and the examples that they read."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from vmse import _kernel
-from vmse._workers import Workers, carry_on, rows_per_block
+from vmse._parallel import Poll, Workers, carry_on, rows_per_block
+
+if TYPE_CHECKING:
+    from vmse._table._layout import RowLayout
 
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
@@ -72,7 +75,7 @@ class Architecture:
     hat_columns: tuple[int, ...] = ()
     n_categorical: int = 0
     n_category_rows: int = 0
-    units_across_lanes: bool = False  # Needed when members' samples differ in size.
+    in_teams: bool = False  # Members may share vectors: their samples are equal in size.
 
     def __post_init__(self) -> None:
         counts = (self.n_dense, self.n_categorical, self.n_category_rows, *self.hat_columns)
@@ -149,7 +152,7 @@ class Architecture:
 
     def members_across_lanes(self, n_lanes: int) -> bool:
         """Whether a vector should hold one unit of several members, not several units of one."""
-        if self.units_across_lanes or self.hat_columns or self.n_categorical:
+        if not self.in_teams or self.hat_columns or self.n_categorical:
             return False
         # Measured: members win while a team's weights fit in L2, or units would leave lanes idle.
         return self.cost <= 4000 or max(self.layer_sizes) < n_lanes
@@ -168,32 +171,52 @@ class Architecture:
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """Rows as the kernel reads them: inputs, then targets or one class label."""
+    """Rows as the kernel reads them: inputs, and then targets.
+
+    One target for several outputs is a label: the number of the output that should be 1.
+    """
 
     values: Singles  # Spare rows follow the `n_rows` real ones: the kernel reads whole vectors.
     n_rows: int
-    has_label: bool = False
+    n_targets: int = 0
     weights: Floats | None = None  # Rows are sampled in proportion to these.
 
     @classmethod
-    def zeros(cls, n_rows: int, width: int, weights: Floats | None = None) -> Self:
+    def zeros(
+        cls, n_rows: int, n_inputs: int, n_targets: int = 0, weights: Floats | None = None
+    ) -> Self:
+        width = n_inputs + n_targets
         values = np.zeros((n_rows + -(-PADDING // width), width), np.float32)
-        return cls(values, n_rows, weights=weights)
+        return cls(values, n_rows, n_targets, weights)
 
     @classmethod
-    def stack(cls, *parts: NDArray[Any], weights: Floats | None = None) -> Self:
-        """Examples from 2-D arrays laid side by side."""
-        examples = cls.zeros(len(parts[0]), sum(p.shape[1] for p in parts), weights=weights)
-        np.concatenate(parts, axis=1, out=examples.table)
+    def of(
+        cls,
+        inputs: NDArray[Any],
+        targets: NDArray[Any] | None = None,
+        weights: Floats | None = None,
+    ) -> Self:
+        """Copies of 2-D arrays."""
+        n_targets = 0 if targets is None else targets.shape[1]
+        examples = cls.zeros(len(inputs), inputs.shape[1], n_targets, weights)
+        examples.inputs[:], examples.targets[:] = inputs, targets
         return examples
 
     def take(self, rows: NDArray[np.integer] | slice) -> Self:
         weights = None if self.weights is None else self.weights[rows]
-        return replace(self.stack(self.table[rows], weights=weights), has_label=self.has_label)
+        return self.of(self.inputs[rows], self.targets[rows], weights)
 
     @property
     def table(self) -> Singles:
         return self.values[: self.n_rows]
+
+    @property
+    def inputs(self) -> Singles:
+        return self.values[: self.n_rows, : self.values.shape[1] - self.n_targets]
+
+    @property
+    def targets(self) -> Singles:
+        return self.values[: self.n_rows, self.values.shape[1] - self.n_targets :]
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,26 +231,25 @@ class Networks:
             object.__setattr__(self, "weights", aligned_copy(self.weights))
 
     @classmethod
-    def from_unpadded(cls, architecture: Architecture, weights: Singles) -> Self:
-        """The inverse of `unpadded`, for weights that may come from a file."""
-        n_live = sum(block.n_rows * block.n_columns for block in architecture.blocks)
-        if not (
-            weights.dtype == np.float32
-            and weights.shape[1:] == (n_live,)
-            and len(weights)
-            and np.isfinite(weights).all()
-        ):
-            raise ValueError("The weights do not fit their architecture.")
-        stored = aligned_zeros(len(weights), architecture.n_stored)
-        start = 0
-        for view in (block.of(stored) for block in architecture.blocks):
-            view[:] = weights[:, start : start + view[0].size].reshape(view.shape)
-            start += view[0].size
+    def from_layers(
+        cls, architecture: Architecture, coefs: Sequence[Singles], intercepts: Sequence[Singles]
+    ) -> Self:
+        """The inverse of `coefs` and `intercepts`, for weights that may come from a file."""
+        stored = aligned_zeros(len(coefs[0]), architecture.n_stored)
+        views = architecture.coefs(stored) + architecture.intercepts(stored)
+        for view, values in zip(views, [*coefs, *intercepts], strict=True):
+            if view.shape != values.shape or not np.isfinite(values).all():
+                raise ValueError("The weights do not fit their architecture.")
+            view[:] = values
         return cls(architecture, stored)
 
-    def unpadded(self) -> Singles:
-        views = (block.of(self.weights) for block in self.architecture.blocks)
-        return np.hstack([view.reshape(len(self), -1) for view in views])
+    @property
+    def coefs(self) -> list[Singles]:
+        return self.architecture.coefs(self.weights)
+
+    @property
+    def intercepts(self) -> list[Singles]:
+        return self.architecture.intercepts(self.weights)
 
     def __reduce__(self) -> tuple[type[Self], tuple[Architecture, Singles]]:
         return type(self), (self.architecture, self.weights)
@@ -239,6 +261,15 @@ class Networks:
     def cost(self) -> int:
         """Multiply-adds to predict one row, with an allowance for each member's overhead."""
         return len(self) * (self.architecture.cost + 500)
+
+    def suits(self, layout: "RowLayout", n_outputs: int, link: str) -> bool:
+        own = self.architecture
+        return (
+            (own.n_dense, own.n_outputs, own.output) == (layout.n_dense, n_outputs, link)
+            and own.n_categorical == len(layout.category_rows)
+            and own.n_category_rows == layout.category_rows.sum()
+            and own.hat_columns == layout.hat_columns(len(own.hat_columns))
+        )
 
     def member(self, index: int) -> Self:
         return type(self)(self.architecture, self.weights[index : index + 1])
@@ -271,7 +302,7 @@ def predict_in_blocks(
     """Runs `task` on blocks of rows, on this machine's threads, and joins them along `axis`."""
     size = rows_per_block(cost_per_row)
 
-    def run(examples: Examples, poll: Callable[[], None], start: int) -> NDArray[Any]:
+    def run(examples: Examples, poll: Poll, start: int) -> NDArray[Any]:
         poll()
         return task(examples, np.arange(start, min(start + size, examples.n_rows), dtype=np.int32))
 
@@ -279,4 +310,4 @@ def predict_in_blocks(
         return run(examples, carry_on, 0)
     with Workers(n_jobs, examples, local=True) as workers:
         starts = range(0, examples.n_rows, size)
-        return np.concatenate(workers.map(run, ((start,) for start in starts)), axis)
+        return np.concatenate(workers.map(partial(run, start=start) for start in starts), axis)

@@ -12,7 +12,6 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullFormatter
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
-from sklearn.base import is_classifier
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
@@ -46,7 +45,7 @@ def learning_curves(model: Model, ax: Axes | None = None) -> Axes:
                 label=f"{recipe.name}: {recipe.share:.0%} of the blend",
             )  # fmt: skip
             ax.plot(recipe.epochs, recipe.training_loss, ":", color=line.get_color())
-        loss = "Brier score" if is_classifier(model) else "MSE / variance of y"
+        loss = model._model.calibration.loss_name
         ax.set_ylabel(f"{loss}: unseen rows, and training (dotted)")
     ax.set(xlabel="Epoch", xscale="log", yscale="log")
     if not isinstance(model, Bag):
@@ -65,13 +64,13 @@ def score_by_members(model: Model, X: Any, y: ArrayLike, ax: Axes | None = None)
     members = (
         model._member_outputs(X) if isinstance(model, VMSEClassifier) else model.predict_members(X)
     )
-    shares = np.ones(len(members)) if isinstance(model, Bag) else model.ensemble_.member_shares
+    shares = np.ones(len(members)) if isinstance(model, Bag) else model._model.blend.member_shares
     total, weight, scores = np.zeros(members.shape[1:]), 0.0, []
     for share, member in zip(shares, members, strict=True):
         total += share * member
         weight += share
         if isinstance(model, VMSEClassifier):
-            best = model.calibration_.apply(total / weight).argmax(axis=1)
+            best = model._model.calibration.apply(total / weight).argmax(axis=1)
             scores.append(np.mean(model.classes_[best] == _like(y, best)))
         else:
             scores.append(r2_score(y, total / weight))

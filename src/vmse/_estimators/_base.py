@@ -1,8 +1,7 @@
 """What the classifier and the regressor share: parameters, checks and the fit itself."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from numbers import Integral
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +9,6 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
-from sklearn.utils.validation import validate_data
-from tqdm.auto import tqdm
 
 from vmse._checks import (
     check_count,
@@ -22,24 +19,25 @@ from vmse._checks import (
     check_sigma,
     is_auto,
 )
-from vmse._estimators._cells import factorize, is_missing
-from vmse._estimators._encoding import Encoder
-from vmse._estimators._ensemble import Ensemble
-from vmse._estimators._problem import Problem
-from vmse._estimators._recipes import EFFORTS, plan
-from vmse._estimators._run import RecipeReport
-from vmse._estimators._search import Outcome, Search
-from vmse._estimators._table import Selection, Table
-from vmse._members import Seed, Seeds, draw_seeds
+from vmse._losses import Loss
+from vmse._model import Model
 from vmse._networks import Examples, Floats, predict_in_blocks
-from vmse._workers import Workers, check_n_jobs
+from vmse._parallel import check_n_jobs
+from vmse._pickling import Stored
+from vmse._sgd import Seed, draw_seeds
+from vmse._table._encoder import Encoder
+from vmse._table._names import marked_columns, read_columns, read_validation, record_columns
+from vmse._table._reader import Selection, Table
+from vmse._table._targets import read_groups
+from vmse._training._efforts import EFFORTS, plan
+from vmse._training._problem import Problem
+from vmse._training._protocols import RecipeReport
+from vmse._training._search import Search
 
 
 class Rows(NamedTuple):
-    """A table with its targets, as (rows, outputs) or (rows, 1) class numbers, and weights."""
-
     table: Table
-    targets: NDArray[Any]
+    y: NDArray[Any]  # (rows, targets)
     weights: Floats
 
     @property
@@ -48,50 +46,13 @@ class Rows(NamedTuple):
         return slice(None) if self.weights.all() else np.flatnonzero(self.weights)
 
 
-@dataclass(frozen=True, eq=False)
-class Fit:
-    encoder: Encoder
-    problem: Problem
-    outcome: Outcome
-    oob_outputs: Floats  # For all of the user's rows, with those of no weight.
-    spare_seeds: Seeds
-
-
-def check_weights(name: str, weights: ArrayLike | None, n_rows: int) -> Floats:
-    """Finite, non-negative weights, the largest of which is 1."""
-    try:
-        values = np.asarray(1.0 if weights is None else weights, np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be numbers: {error}.") from error
-    if values.shape not in ((), (n_rows,)):
-        raise ValueError(f"{name} must have shape ({n_rows},); got {values.shape}.")
-    if not np.isfinite(values).all() or (values < 0).any():
-        raise ValueError(f"{name} must be finite and not negative.")
-    if not values.any():
-        raise ValueError(f"{name} is zero for every row; at least one weight must be above zero.")
-    return np.full(n_rows, values / values.max())
-
-
-def check_length(name: str, values: NDArray[Any], table: Table) -> None:
-    if values.ndim == 0 or len(values) != table.n_rows:
-        raise ValueError(
-            f"{name} must have one entry for each of the {table.n_rows} rows; "
-            f"got shape {values.shape}."
-        )
-
-
-class TableEstimator(BaseEstimator):
-    encoder_: Encoder
-    ensemble_: Ensemble
+class TableEstimator(Stored, BaseEstimator):
     recipes_: tuple[RecipeReport, ...]
-    nu_: float
-    sigma_: float | Floats
-    lam_: float
     oob_prediction_: Floats
     oob_score_: float
     n_features_in_: int
     feature_names_in_: NDArray[np.object_]
-    column_names_: tuple[Any, ...] | None  # Of any type, unlike `feature_names_in_`.
+    _model: Model[Any, Any]
 
     def __init__(
         self,
@@ -132,13 +93,39 @@ class TableEstimator(BaseEstimator):
     @property
     def n_estimators_(self) -> int:
         """The members in the final blend."""
-        return sum(map(len, self.ensemble_.networks))
+        return sum(map(len, self._fitted.blend.predictors))
 
     @property
     def categories_(self) -> dict[Any, tuple[Any, ...]]:
         """For each categorical column, the levels that have weights of their own."""
-        names = self.column_names_ or range(self.n_features_in_)
-        return {names[column.column]: column.levels for column in self.encoder_.categorical}
+        return self._fitted.encoder.categories
+
+    @property
+    def nu_(self) -> float:
+        """That of the recipe with the largest share."""
+        return self._leading_recipe.nu
+
+    @property
+    def sigma_(self) -> float | Floats:
+        """That of the recipe with the largest share."""
+        return self._leading_recipe.sigma
+
+    @property
+    def lam_(self) -> float:
+        """That of the recipe with the largest share."""
+        return self._leading_recipe.lam
+
+    @property
+    def _leading_recipe(self) -> RecipeReport:
+        return max(self.recipes_, key=lambda recipe: recipe.share)
+
+    @property
+    def _fitted(self) -> Model[Any, Any]:
+        if not hasattr(self, "_model"):
+            raise NotFittedError(
+                f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first."
+            )
+        return self._model
 
     def _given_settings(self, n_columns: int) -> dict[str, Any]:
         """The checked parameters that are not "auto", under a recipe's names for them."""
@@ -158,132 +145,73 @@ class TableEstimator(BaseEstimator):
                 given[name] = check(value)
         return given
 
-    def _marked_columns(self, table: Table) -> set[int]:
-        marks = self.categorical_features
-        if marks is None:
-            return set()
-        marks = [marks] if isinstance(marks, str | Integral) else list(marks)
-        if marks and all(isinstance(mark, bool | np.bool_) for mark in marks):
-            if len(marks) != table.n_columns:
-                raise ValueError(
-                    f"As a mask, categorical_features needs {table.n_columns} entries; "
-                    f"got {len(marks)}."
-                )
-            return set(np.flatnonzero(marks).tolist())
-        columns = set()
-        for mark in marks:
-            if isinstance(mark, Integral) and -table.n_columns <= int(mark) < table.n_columns:
-                columns.add(int(mark) % table.n_columns)
-            elif mark in (table.names or ()):
-                columns.add((table.names or []).index(mark))
-            else:
-                raise ValueError(
-                    f"categorical_features names {mark!r}, which is not a column of X."
-                )
-        return columns
-
-    def _read_training(self, X: Any, y: Any) -> Table:
+    def _read_tables(self, X: Any, y: Any, X_val: Any, y_val: Any) -> tuple[Table, Table | None]:
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        return Table(X)
-
-    def _read_validation(self, X_val: Any, y_val: Any, training: Table) -> Table | None:
         if (X_val is None) != (y_val is None):
             raise ValueError("X_val and y_val must be given together.")
-        if X_val is None:
-            return None
-        table = Table(X_val)
-        both_named = table.names and training.names
-        if table.n_columns != training.n_columns or (both_named and table.names != training.names):
-            raise ValueError(
-                f"X_val must have the columns of X, {training.names or training.n_columns}; "
-                f"got {table.names or table.n_columns}."
-            )
-        return table
+        table = Table(X)
+        return table, None if X_val is None else read_validation(X_val, table)
 
-    def _train(
-        self, training: Rows, validation: Rows | None, groups: ArrayLike | None, n_classes: int = 0
-    ) -> Fit:
-        """Runs the search and changes nothing, so that a failure leaves the model as it was."""
+    def _fit(
+        self,
+        training: Rows,
+        validation: Rows | None,
+        groups: ArrayLike | None,
+        loss: Loss,
+        fit_uncertainty: Callable[..., Any],
+    ) -> None:
+        """Changes the estimator only at the end, so that a failure leaves it as it was."""
         table, counted = training.table, training.counted
         effort = check_option("effort", self.effort, EFFORTS)
         given = self._given_settings(table.n_columns)
         check_n_jobs(self.n_jobs)
         if np.count_nonzero(training.weights) < 2:
             raise ValueError("Fitting needs at least 2 rows with a weight above 0; got 1 sample.")
-        group_numbers = None if groups is None else _number_groups(groups, table, counted)
+        group_numbers = None if groups is None else read_groups(groups, table, counted)
 
-        encoder = Encoder.fit(table, self._marked_columns(table), counted)
-        all_rows, examples = _encode(encoder, training, n_classes > 0)
-        n_outputs = n_classes or training.targets.shape[1]
-        judged = _encode(encoder, validation, n_classes > 0)[1] if validation else None
-        problem = Problem(encoder.inputs, examples, n_outputs, group_numbers, judged)
+        encoder = Encoder.fit(table, marked_columns(self.categorical_features, table), counted)
+        all_rows, examples = _encode(encoder, loss, training)
+        judged = _encode(encoder, loss, validation)[1] if validation else None
+        problem = Problem(encoder.layout, loss, examples, group_numbers, judged)
 
         recipes = plan(effort, problem)
         *seeds, spare_seeds = (
             draw_seeds(int(root), given.get("n_estimators", 0) + 32)
             for root in draw_seeds(self.random_state, len(recipes) + 1)
         )
-        bar = _progress_bar(len(recipes)) if self.verbose else None
-        try:
-            with Workers(self.n_jobs, problem) as workers:
-                outcome = Search(problem, given, workers, bar).run(recipes, seeds)
-        finally:
-            if bar is not None:
-                bar.close()
+        search = Search(problem, given, self.verbose)
+        search.run(recipes, seeds, self.n_jobs)
 
-        oob_outputs = outcome.oob_outputs
+        calibration = loss.calibrate(problem.judged, search.judged_outputs)
+        y = training.y[counted]
+        uncertainty = fit_uncertainty(problem, calibration, search.oob_outputs, y, spare_seeds)
+        model = Model(encoder, search.blend, calibration, uncertainty)
+        oob = of_counted = calibration.apply(search.oob_outputs)
         if examples is not all_rows:
-            ensemble = outcome.ensemble
-            oob_outputs = predict_in_blocks(ensemble.predict, all_rows, ensemble.cost, self.n_jobs)
-            oob_outputs[counted] = outcome.oob_outputs
-        return Fit(encoder, problem, outcome, oob_outputs, spare_seeds)
+            oob = predict_in_blocks(model.predict, all_rows, model.blend.cost, self.n_jobs)
+            oob[counted] = of_counted
+        score = loss.score(of_counted, y, training.weights[counted])
 
-    def _adopt(self, fit: Fit, table: Table) -> None:
-        validate_data(self, table.source, skip_check_array=True)
-        self.column_names_ = None if table.names is None else tuple(table.names)
-        self.encoder_, self.ensemble_ = fit.encoder, fit.outcome.ensemble
-        self.recipes_ = fit.outcome.reports
-        chosen = max(self.recipes_, key=lambda recipe: recipe.share)
-        self.nu_, self.sigma_, self.lam_ = chosen.nu, chosen.sigma, chosen.lam
+        record_columns(self, table)
+        self._model, self.recipes_ = model, search.reports
+        self.oob_prediction_, self.oob_score_ = oob, score
 
     def _on_rows(self, X: Any, task: Callable[..., NDArray[Any]], axis: int = 0) -> NDArray[Any]:
-        """Encodes X and joins `task`'s results for blocks of its rows."""
-        table = Table(X)
-        names = None if table.names is None else tuple(table.names)
-        # scikit-learn's check takes longer than predicting a row, so it only words the error.
-        if names != self.column_names_ or table.n_columns != self.n_features_in_:
-            validate_data(self, table.source, reset=False, skip_check_array=True)
-            if names and self.column_names_ and not isinstance(self.column_names_[0], str):
-                raise ValueError(
-                    f"X has the columns {list(names)}, but the model was fitted with "
-                    f"{list(self.column_names_)}."
-                )
-        examples = self.encoder_.encode(table)
-        return predict_in_blocks(task, examples, self.ensemble_.cost, self.n_jobs, axis)
+        table = read_columns(self, self._model.encoder.names, X)
+        return self._model.on_rows(table, task, self.n_jobs, axis)
 
     def _member_outputs(self, X: Any) -> Floats:
         """Before calibration: (members, rows, outputs)."""
-        self._check_fitted()
-        return self._on_rows(X, self.ensemble_.predict_members, axis=1)
+        return self._on_rows(X, self._fitted.blend.predict_members, axis=1)
 
-    def _check_networks(self, n_outputs: int, output: str) -> None:
-        """Raises unless the blend, the encoder and the columns belong together."""
+    def _check_state(self) -> None:
+        """Raises unless what came from a file belongs together."""
         check_n_jobs(self.n_jobs)
-        n_names = self.n_features_in_ if self.column_names_ is None else len(self.column_names_)
-        if not self.n_features_in_ == n_names == self.encoder_.n_columns or not all(
-            self.encoder_.inputs.suits(networks.architecture, n_outputs, output)
-            for networks in self.ensemble_.networks
-        ):
-            raise ValueError("The model's networks do not fit its columns or its outputs.")
-
-    def _check_fitted(self) -> None:
-        if not hasattr(self, "ensemble_"):
-            raise NotFittedError(
-                f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first."
-            )
+        if self.n_features_in_ != self._model.encoder.n_columns:
+            raise ValueError("The model's parts disagree about its number of columns.")
 
 
 def _check_sigma(sigma: ArrayLike, n_columns: int) -> float | Floats:
@@ -291,30 +219,10 @@ def _check_sigma(sigma: ArrayLike, n_columns: int) -> float | Floats:
     return sigmas if np.ndim(sigma) else float(sigmas[0])
 
 
-def _number_groups(groups: ArrayLike, table: Table, rows: Selection) -> NDArray[np.intp]:
-    """Numbers the groups in order of appearance, so that their labels' type cannot matter."""
-    labels = np.asarray(groups)
-    check_length("groups", labels, table)
-    if labels.size != len(labels):
-        raise ValueError(f"groups must be one label a row; got shape {labels.shape}.")
-    values, places = factorize(labels.ravel()[rows].astype(object))
-    if any(map(is_missing, values)):
-        raise ValueError("groups contains a missing value.")
-    if len(values) < 2:
-        raise ValueError("groups must hold at least 2 groups, so that one can be left out.")
-    return places
-
-
-def _encode(encoder: Encoder, rows: Rows, has_label: bool) -> tuple[Examples, Examples]:
+def _encode(encoder: Encoder, loss: Loss, rows: Rows) -> tuple[Examples, Examples]:
     """All rows, and those that count, with their weights unless these are all equal."""
-    n_targets = rows.targets.shape[1]
-    examples = encoder.encode(rows.table, n_targets)
-    examples.table[rows.counted, -n_targets:] = rows.targets[rows.counted].clip(-1e9, 1e9)
-    weights = rows.weights if np.ptp(rows.weights[rows.counted]) else None
-    examples = replace(examples, has_label=has_label, weights=weights)
+    examples = encoder.encode(rows.table, loss.n_targets)
+    examples.targets[rows.counted] = loss.targets(rows.y[rows.counted])
+    if np.ptp(rows.weights[rows.counted]):
+        examples = replace(examples, weights=rows.weights)
     return examples, examples if rows.weights.all() else examples.take(rows.counted)
-
-
-def _progress_bar(n_recipes: int) -> tqdm:
-    layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
-    return tqdm(total=n_recipes, desc="vmse", bar_format=layout)

@@ -4,21 +4,18 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import column_or_1d
 
-from vmse._estimators._base import Rows, TableEstimator, check_length, check_weights
-from vmse._estimators._calibration import ClassCalibration
-from vmse._estimators._cells import NUMBERS, factorize, is_missing
-from vmse._estimators._conformal import Scores
-from vmse._estimators._problem import mean_where_known
-from vmse._estimators._table import Table
-from vmse._members import Seed
-from vmse._networks import Examples, Floats
-
-MAX_CLASSES = 10_000
+from vmse._estimators._base import Rows, TableEstimator
+from vmse._losses import ClassCalibration, CrossEntropy
+from vmse._model import Model
+from vmse._networks import Floats
+from vmse._pickling import public
+from vmse._sgd import Seed
+from vmse._table._targets import match_labels, read_labels, read_weights
+from vmse._uncertainty import Sets
 
 
+@public
 class VMSEClassifier(ClassifierMixin, TableEstimator):
     """A blend of bagged networks for two or more classes, fitted to a raw table.
 
@@ -39,8 +36,7 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
     """
 
     classes_: NDArray[Any]
-    calibration_: ClassCalibration
-    scores_: Scores
+    _model: Model[ClassCalibration, Sets]
 
     def __init__(
         self,
@@ -80,45 +76,33 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
         sample_weight_val: ArrayLike | None = None,
     ) -> Self:
         """Fit to a table. The arguments are those of `VMSERegressor.fit`."""
-        table = self._read_training(X, y)
-        classes, labels = _check_labels("y", y, table)
-        weights = check_weights("sample_weight", sample_weight, table.n_rows)
+        table, table_val = self._read_tables(X, y, X_val, y_val)
+        classes, labels = read_labels("y", y, table)
+        weights = read_weights("sample_weight", sample_weight, table.n_rows)
         factors = self._class_factors(classes, np.bincount(labels, weights))
-        weights = check_weights("class_weight", weights * factors[labels], table.n_rows)
-        is_trained = np.bincount(labels, weights) > 0
-        if is_trained.sum() < 2:
-            raise ValueError("y holds only one class with any weight; at least 2 are needed.")
-        outputs = np.cumsum(is_trained) - 1
-        training = Rows(table, outputs[labels, None], weights)
+        weights = read_weights("class_weight", weights * factors[labels], table.n_rows)
+        training = Rows(table, labels[:, None], weights)
+        loss = CrossEntropy(training.y, weights)
         validation = None
-        if (table_val := self._read_validation(X_val, y_val, table)) is not None:
-            labels_val = _match_labels(*_check_labels("y_val", y_val, table_val), classes)
-            weights_val = check_weights("sample_weight_val", sample_weight_val, table_val.n_rows)
-            weights_val *= (factors * is_trained)[labels_val]
-            weights_val = check_weights("The weight of y_val", weights_val, table_val.n_rows)
-            validation = Rows(table_val, outputs[labels_val, None], weights_val)
+        if table_val is not None:
+            labels_val = match_labels(*read_labels("y_val", y_val, table_val), classes)
+            weights_val = read_weights("sample_weight_val", sample_weight_val, table_val.n_rows)
+            weights_val *= (factors * loss.is_trained)[labels_val]
+            weights_val = read_weights("The weight of y_val", weights_val, table_val.n_rows)
+            validation = Rows(table_val, labels_val[:, None], weights_val)
 
-        fit = self._train(training, validation, groups, int(is_trained.sum()))
-        calibration = ClassCalibration.fit(
-            fit.problem.judged, fit.outcome.judged_outputs, is_trained
-        )
-        oob = calibration.apply(fit.oob_outputs)
-        oob[np.isnan(fit.oob_outputs[:, 0])] = np.nan
-        of_truth = oob[np.arange(len(oob)), labels]
-        is_right = np.where(np.isnan(of_truth), np.nan, oob.argmax(axis=1) == labels)
-        scores = Scores.of(-of_truth[training.counted, None], fit.problem.training.weights)
-
-        self._adopt(fit, table)
-        self.classes_, self.calibration_, self.scores_ = classes, calibration, scores
-        self.oob_prediction_, self.oob_score_ = oob, mean_where_known(is_right, weights)
+        self._fit(training, validation, groups, loss, Sets.fit)
+        self.classes_ = classes
         return self
 
     def _check_state(self) -> None:
-        self._check_networks(len(self.calibration_.offsets), "softmax")
-        shape = self.classes_.shape
+        super()._check_state()
+        model, shape = self._model, self.classes_.shape
         if not (
-            shape == self.calibration_.is_trained.shape == self.oob_prediction_.shape[1:]
-            and len(shape) == self.scores_.ordered.shape[1] == 1
+            isinstance(model.calibration, ClassCalibration)
+            and isinstance(model.uncertainty, Sets)
+            and shape == model.calibration.is_trained.shape == self.oob_prediction_.shape[1:]
+            and len(shape) == 1
         ):
             raise ValueError("The classifier's parts disagree about its classes.")
 
@@ -136,16 +120,11 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
         if unknown and not all(label in given for label in labels):
             raise ValueError(f"class_weight names {unknown}, which are not among {labels}.")
         factors = [given.get(label, 1.0) for label in labels]
-        return check_weights("class_weight", factors, len(labels))
+        return read_weights("class_weight", factors, len(labels))
 
     def predict_proba(self, X: Any) -> Floats:
         """Calibrated probabilities: (rows, classes), in the order of `classes_`."""
-        self._check_fitted()
-
-        def probabilities(examples: Examples, rows: NDArray[np.int32]) -> Floats:
-            return self.calibration_.apply(self.ensemble_.predict(examples, rows))
-
-        return self._on_rows(X, probabilities)
+        return self._on_rows(X, self._fitted.predict)
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The most probable class of each row."""
@@ -154,7 +133,8 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
 
     def predict_members(self, X: Any) -> Floats:
         """Each member's calibrated probabilities: (members, rows, classes)."""
-        return np.array([self.calibration_.apply(outputs) for outputs in self._member_outputs(X)])
+        calibration = self._fitted.calibration
+        return np.array([calibration.apply(outputs) for outputs in self._member_outputs(X)])
 
     def predict_set(
         self, X: Any, coverage: float = 0.9, allow_empty: bool = True
@@ -164,42 +144,8 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
         A model that is right more often than `coverage` leaves the sets of its most doubtful
         rows empty. With `allow_empty=False` every set has the predicted class, and covers more.
         """
-        self._check_fitted()
-        least = -self.scores_.quantile(coverage)
+        least = self._fitted.uncertainty.least_probability(coverage)
         probabilities = self.predict_proba(X)
         if not allow_empty:
             least = np.minimum(least, probabilities.max(axis=1, keepdims=True))
         return probabilities >= least
-
-
-def _check_labels(name: str, y: Any, table: Table) -> tuple[NDArray[Any], NDArray[np.intp]]:
-    """The sorted classes, and each row's place among them."""
-    labels = np.asarray(y)
-    if labels.dtype.kind == "U" and isinstance(y, list | tuple):
-        labels = np.array(y, object)  # Or NumPy would turn NaN into a class called "nan".
-    if labels.ndim != 1:
-        labels = column_or_1d(labels, warn=True)
-    check_length(name, labels, table)
-    values, places = factorize(labels) if labels.dtype.kind != "c" else ([], labels)
-    if any(map(is_missing, values)) or np.ma.is_masked(y):
-        raise ValueError(f"{name} contains NaN or another missing value.")
-    if len({isinstance(value, str) for value in values}) > 1:
-        raise ValueError(f"{name} mixes text and other labels.")
-    if labels.dtype.kind in "fc" or (labels.dtype == object and isinstance(values[0], NUMBERS)):
-        if np.isinf(labels.astype(complex)).any():
-            raise ValueError(f"{name} contains infinity.")
-        labels = np.array(labels.tolist()) if labels.dtype == object else labels
-        check_classification_targets(labels)
-    if len(values) > MAX_CLASSES:
-        raise ValueError(f"{name} has {len(values):,} classes; the limit is {MAX_CLASSES:,}.")
-    classes, order = np.unique(np.array(values, labels.dtype), return_inverse=True)
-    return classes, order[places]
-
-
-def _match_labels(
-    own_classes: NDArray[Any], places: NDArray[np.intp], classes: NDArray[Any]
-) -> NDArray[np.intp]:
-    numbers = {label: number for number, label in enumerate(classes.tolist())}
-    if unknown := [label for label in own_classes.tolist() if label not in numbers]:
-        raise ValueError(f"y_val holds classes that y lacks: {unknown}.")
-    return np.array([numbers[label] for label in own_classes.tolist()])[places]

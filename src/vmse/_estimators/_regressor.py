@@ -3,15 +3,18 @@ from typing import Any, Literal, Self, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import RegressorMixin
-from sklearn.utils import Tags, check_array
+from sklearn.utils import Tags
 
-from vmse._estimators._base import Rows, TableEstimator, check_length, check_weights
-from vmse._estimators._calibration import TargetScale
-from vmse._estimators._conformal import NoiseModel, Scores
-from vmse._estimators._table import Table
+from vmse._estimators._base import Rows, TableEstimator
+from vmse._losses import SquaredError, TargetScale
+from vmse._model import Model
 from vmse._networks import Examples, Floats
+from vmse._pickling import public
+from vmse._table._targets import read_numbers, read_weights
+from vmse._uncertainty import Intervals
 
 
+@public
 class VMSERegressor(RegressorMixin, TableEstimator):
     """A blend of bagged networks for one or several numeric targets, fitted to a raw table.
 
@@ -55,9 +58,7 @@ class VMSERegressor(RegressorMixin, TableEstimator):
     categories_ : dict
     """
 
-    scale_: TargetScale
-    noise_: NoiseModel | None
-    scores_: Scores
+    _model: Model[TargetScale, Intervals]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -81,34 +82,22 @@ class VMSERegressor(RegressorMixin, TableEstimator):
         the bag together. `X_val` and `y_val`, if given, make the choices that out-of-bag rows
         otherwise make.
         """
-        table = self._read_training(X, y)
-        y = _check_targets("y", y, table)
-        targets = y.reshape(len(y), -1)
-        training = Rows(table, targets, check_weights("sample_weight", sample_weight, len(y)))
+        table, table_val = self._read_tables(X, y, X_val, y_val)
+        y = read_numbers("y", y, table)
+        weights = read_weights("sample_weight", sample_weight, len(y))
+        training = Rows(table, y.reshape(len(y), -1), weights)
         counted = training.counted
-        scale = TargetScale.fit(targets[counted], training.weights[counted])
-        training = training._replace(targets=scale.standardise(targets))
+        loss = SquaredError(TargetScale.fit(training.y[counted], weights[counted]))
         validation = None
-        if (table_val := self._read_validation(X_val, y_val, table)) is not None:
-            targets_val = _check_targets("y_val", y_val, table_val).reshape(table_val.n_rows, -1)
-            if targets_val.shape[1] != targets.shape[1]:
-                raise ValueError(f"y_val must have {targets.shape[1]} outputs, as y has.")
-            weights_val = check_weights("sample_weight_val", sample_weight_val, table_val.n_rows)
-            validation = Rows(table_val, scale.standardise(targets_val), weights_val)
+        if table_val is not None:
+            y_val = read_numbers("y_val", y_val, table_val).reshape(table_val.n_rows, -1)
+            if y_val.shape[1] != loss.n_targets:
+                raise ValueError(f"y_val must have {loss.n_targets} outputs, as y has.")
+            weights_val = read_weights("sample_weight_val", sample_weight_val, table_val.n_rows)
+            validation = Rows(table_val, y_val, weights_val)
 
-        fit = self._train(training, validation, groups)
-        corrected = scale.corrected(fit.problem.judged, fit.outcome.judged_outputs)
-        oob_prediction = corrected.apply(fit.oob_outputs)
-        errors = (targets / scale.unit - oob_prediction / scale.unit)[counted]
-        noise, sizes = NoiseModel.fit(
-            fit.problem, fit.outcome.oob_outputs, np.abs(errors), fit.spare_seeds
-        )
-        scores = Scores.of(np.abs(errors) / sizes, fit.problem.training.weights)
-        score = _r_squared(targets[counted] / scale.unit, errors, training.weights[counted])
-
-        self._adopt(fit, table)
-        self.scale_, self.noise_, self.scores_ = corrected, noise, scores
-        self.oob_prediction_, self.oob_score_ = oob_prediction.reshape(y.shape), score
+        self._fit(training, validation, groups, loss, Intervals.fit)
+        self.oob_prediction_ = self.oob_prediction_.reshape(y.shape)
         return self
 
     @overload
@@ -121,77 +110,48 @@ class VMSERegressor(RegressorMixin, TableEstimator):
         That spread shows where the model is unsure. It leaves out the noise in y, which
         `predict_interval` includes.
         """
-        self._check_fitted()
+        model = self._fitted
         if not return_std:
-            return self._like_y(self.scale_.apply(self._on_rows(X, self.ensemble_.predict)))
+            return self._like_y(self._on_rows(X, model.predict))
 
         def with_spread(examples: Examples, rows: NDArray[np.int32]) -> Floats:
-            members = self.ensemble_.predict_members(examples, rows)
-            mean = self.ensemble_.predict(examples, rows)
+            members = model.blend.predict_members(examples, rows)
+            mean = model.blend.predict(examples, rows)
             variance = np.zeros_like(mean)
-            for share, outputs in zip(self.ensemble_.member_shares, members, strict=True):
+            for share, outputs in zip(model.blend.member_shares, members, strict=True):
                 variance += share * (outputs - mean) ** 2
-            spread = self.scale_.unit * self.scale_.slope * np.sqrt(variance)
-            return np.stack([self.scale_.apply(mean), spread], axis=1)
+            scale = model.calibration
+            return np.stack([scale.apply(mean), scale.unit * scale.slope * variance**0.5], axis=1)
 
         both = self._like_y(self._on_rows(X, with_spread))
         return both[:, 0], both[:, 1]
 
     def predict_members(self, X: Any) -> Floats:
         """Each member's prediction: like `predict`, with one more leading axis."""
-        return self._like_y(self.scale_.apply(self._member_outputs(X)))
+        return self._like_y(self._fitted.calibration.apply(self._member_outputs(X)))
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
         """Bounds that hold about `coverage` of new targets: (rows, 2), or (rows, outputs, 2)."""
-        self._check_fitted()
-        reach = self.scale_.unit * self.scores_.quantile(coverage)
+        model = self._fitted
+        reach = model.calibration.unit * model.uncertainty.scores.quantile(coverage)
 
         def bounds(examples: Examples, rows: NDArray[np.int32]) -> Floats:
-            outputs = self.ensemble_.predict(examples, rows)
-            middle = self.scale_.apply(outputs)
-            half_width = reach
-            if self.noise_ is not None:
-                half_width = reach * self.noise_.predict(examples.table[rows], outputs)
+            outputs = model.blend.predict(examples, rows)
+            middle = model.calibration.apply(outputs)
+            half_width = reach * model.uncertainty.sizes(examples.inputs[rows], outputs)
             return np.stack([middle - half_width, middle + half_width], axis=1)
 
         return np.moveaxis(self._like_y(self._on_rows(X, bounds)), 1, -1)
 
     def _check_state(self) -> None:
-        n_outputs = len(self.scale_.unit)
-        self._check_networks(n_outputs, "identity")
-        shape = self.ensemble_.networks[0].architecture
-        is_consistent = all(
-            map(shape.has_outputs_like, (self.scores_.ordered, self.oob_prediction_))
-        )
-        if self.noise_ is not None:
-            inputs = self.encoder_.inputs.with_dense(n_outputs)
-            is_consistent &= inputs.suits(self.noise_.networks.architecture, n_outputs, "identity")
-        if not is_consistent:
-            raise ValueError("The regressor's parts disagree about its inputs or outputs.")
+        super()._check_state()
+        model, shape = self._model, self.oob_prediction_.shape
+        if not (
+            isinstance(model.calibration, TargetScale)
+            and isinstance(model.uncertainty, Intervals)
+            and (shape[1:] or (1,)) == (model.calibration.n_outputs,)
+        ):
+            raise ValueError("The regressor's parts disagree about its outputs.")
 
     def _like_y(self, outputs: Floats) -> Floats:
         return outputs[..., 0] if self.oob_prediction_.ndim == 1 else outputs
-
-
-def _check_targets(name: str, y: Any, table: Table) -> Floats:
-    try:
-        values = check_array(
-            y, ensure_2d=False, dtype=np.float64, ensure_all_finite=False, input_name=name
-        )
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be numbers, with none missing: {error}") from error
-    check_length(name, values, table)
-    if not np.isfinite(values).all() or np.ma.is_masked(y):
-        raise ValueError(f"{name} contains {'infinity' if np.isinf(values).any() else 'NaN'}.")
-    return values
-
-
-def _r_squared(y: Floats, errors: Floats, weights: Floats) -> float:
-    """As scikit-learn's, which takes longer to check its input than a fast fit can spare."""
-    known = ~np.isnan(errors[:, 0])
-    y, errors, weights = y[known] - y[known][0], errors[known], weights[known]
-    total = np.average((y - np.average(y, 0, weights)) ** 2, 0, weights)
-    unexplained = np.average(errors**2, 0, weights)
-    return float(
-        np.mean(np.where(total, 1 - unexplained / np.where(total, total, 1), unexplained == 0))
-    )

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
-from vmse._members import Members, Round, Rule, Seed, draw_seeds, fan_in_limits, train_round
 from vmse._networks import Architecture, Examples, Networks
+from vmse._parallel import Workers
+from vmse._sgd import Members, Rule, Schedule, Seed, draw_seeds, fan_in_limits
 from vmse._smoother._compiled import Inputs, compress, network_values
 from vmse._smoother._curve import Curve
 from vmse._smoother._units import measure_spread
-from vmse._workers import Workers
 
 _N_MEMBERS = 4
 # The rule learns a mode at a rate of about lam, or 1 / lam, so it stalls far from 1.
@@ -160,9 +160,7 @@ def _train(
     table = np.tile(np.column_stack([inputs(lesson.points), lesson.targets]), (copies, 1))
     weights = None if lesson.weights is None else np.tile(lesson.weights, copies)
     hats = (n_columns,) * plan.hat_levels
-    shape = Architecture(
-        n_columns, plan.hidden_layer_sizes, 1, "tanh", "identity", hats, units_across_lanes=True
-    )
+    shape = Architecture(n_columns, plan.hidden_layer_sizes, 1, "tanh", "identity", hats)
     rule = Rule(
         lam=lesson.lam,
         sigma=(lesson.noise / inputs.scale).astype(np.float32) if lesson.noise else None,
@@ -175,9 +173,8 @@ def _train(
     members = Members.start(shape, seeds, counts, limits)
     n_epochs = max(plan.steps // len(table), 4)
     rates = plan.rate * np.linspace(1, 0, n_epochs, endpoint=False) ** 2
-    with Workers(n_jobs, Examples.stack(table, weights=weights)) as workers:
-        for stage, average in zip(np.split(rates, [n_epochs * 2 // 3]), (False, True), strict=True):
-            jobs = [(part, rule, stage, average) for part in members.split(workers.count)]
-            trained = Round.join(workers.map(train_round, jobs))
-            members = trained.members
-    return Networks(shape, trained.averaged)
+    rounds = zip(np.split(rates, [n_epochs * 2 // 3]), (False, True), strict=True)
+    with Workers(n_jobs, Examples.of(table[:, :-1], table[:, -1:], weights)) as workers:
+        schedule = Schedule(members, rule, rounds, workers.count)
+        workers.train([schedule])
+    return Networks(shape, schedule.trained.averaged)

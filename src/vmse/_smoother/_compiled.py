@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import validate_data
 
 from vmse._networks import Examples, Networks, predict_in_blocks
+from vmse._pickling import Stored, public
 from vmse._smoother._state import check_arrays, check_numbers
 from vmse._smoother._units import Units
 
@@ -38,11 +39,12 @@ def compress(points: np.ndarray, knee: np.ndarray) -> np.ndarray:
 
 
 def network_values(networks: Networks, inputs: np.ndarray) -> np.ndarray:
-    return predict_in_blocks(networks.predict, Examples.stack(inputs), networks.cost, None)[:, 0]
+    return predict_in_blocks(networks.predict, Examples.of(inputs), networks.cost, None)[:, 0]
 
 
+@public
 @dataclass(frozen=True, eq=False, repr=False)
-class CompiledSmoother(RegressorMixin, BaseEstimator):
+class CompiledSmoother(Stored, RegressorMixin, BaseEstimator):
     """What `KernelSmoother.compile` returns. It keeps none of the training rows.
 
     Attributes

@@ -11,8 +11,9 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from vmse._checks import check_flag, check_number, check_option, is_auto
-from vmse._members import Seed
 from vmse._networks import Floats
+from vmse._pickling import Stored, public
+from vmse._sgd import Seed
 from vmse._smoother._compile import compile_curve
 from vmse._smoother._compiled import CompiledSmoother
 from vmse._smoother._curve import Curve
@@ -25,7 +26,8 @@ from vmse._smoother._units import Units, measure_units
 _LEAST_RESIDUAL_DF = 1e-3
 
 
-class KernelSmoother(RegressorMixin, BaseEstimator):
+@public
+class KernelSmoother(Stored, RegressorMixin, BaseEstimator):
     """Gaussian kernel smoother whose complexity is set apart from its scale of locality.
 
     This is the function that training with perturbed inputs converges to (Grandvalet, Canu and

@@ -3,16 +3,25 @@
 import os
 from typing import Any
 
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from vmse._pickling import Stored
 from vmse._storage._archive import read_archive, write_archive
-from vmse._storage._records import Reader, Writer, is_model
+from vmse._storage._json import from_json, to_json
+from vmse._storage._schema import FORMAT_VERSION
+from vmse._storage._tree import pack_model, unpack
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Write a fitted vmse model to one file. If this fails, an existing file is left whole."""
-    if not is_model(model):
+    if not isinstance(model, Stored) or type(model).__module__ != "vmse":
         raise TypeError(f"vmse.save takes a fitted vmse model; got {type(model).__name__}.")
-    writer = Writer()
-    write_archive(path, writer.write(model), writer.arrays)
+    if isinstance(model, BaseEstimator) and not hasattr(model, "n_features_in_"):
+        raise NotFittedError(f"This {type(model).__name__} is not fitted yet. Call 'fit' first.")
+    arrays: list[np.ndarray] = []
+    write_archive(path, FORMAT_VERSION, to_json(pack_model(model), arrays), arrays)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -22,9 +31,9 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     with open(path, "rb") as file:
         try:
-            document, arrays = read_archive(file)
-            model = Reader(arrays).read(document)
-            if not is_model(model):
+            version, document, arrays = read_archive(file)
+            model = unpack(version, from_json(document, dict(enumerate(arrays))))
+            if not isinstance(model, Stored):
                 raise ValueError("it holds no model.")
         except (ImportError, MemoryError):
             raise

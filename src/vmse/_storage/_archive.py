@@ -13,15 +13,16 @@ from uuid import uuid4
 import numpy as np
 from numpy.lib import format as npy
 
-FORMAT_VERSION = 1
 DOCUMENT = "model.json"
 MAX_FILE_BYTES = 2**33
 MAX_DOCUMENT_BYTES = 2**26
 ARRAY_KINDS = "biufSUmM"
 
 
-def write_archive(path: str | os.PathLike[str], model: Any, arrays: list[np.ndarray]) -> None:
-    document = {"format": "vmse", "version": FORMAT_VERSION, "model": model}
+def write_archive(
+    path: str | os.PathLike[str], version: int, model: Any, arrays: list[np.ndarray]
+) -> None:
+    document = {"format": "vmse", "version": version, "model": model}
     text = json.dumps(document, allow_nan=False).encode()
     target = Path(path).resolve()
     draft = target.with_name(f".vmse-{uuid4().hex}.tmp")
@@ -42,8 +43,8 @@ def write_archive(path: str | os.PathLike[str], model: Any, arrays: list[np.ndar
         draft.unlink(missing_ok=True)
 
 
-def read_archive(file: BinaryIO) -> tuple[Any, list[np.ndarray]]:
-    """The model's document and arrays. Memory use is bounded by the file's real size."""
+def read_archive(file: BinaryIO) -> tuple[Any, Any, list[np.ndarray]]:
+    """The version, the document and the arrays. Memory is bounded by the file's size."""
     size = os.fstat(file.fileno()).st_size
     _check_sizes(size, 0)
     if not zipfile.is_zipfile(file):
@@ -58,13 +59,8 @@ def read_archive(file: BinaryIO) -> tuple[Any, list[np.ndarray]]:
         document = json.loads(archive.read(DOCUMENT))
         if document["format"] != "vmse":
             raise ValueError("it is not a vmse model.")
-        if document["version"] != FORMAT_VERSION:
-            raise ValueError(
-                f"it has format version {document['version']!r}, and this vmse reads version "
-                f"{FORMAT_VERSION}. A newer file needs a newer vmse."
-            )
         arrays = [_parse_array(archive.read(f"{i}.npy")) for i in range(len(entries) - 1)]
-    return document["model"], arrays
+    return document["version"], document["model"], arrays
 
 
 def _check_sizes(file_bytes: int, document_bytes: int) -> None:

@@ -1,7 +1,8 @@
 """Members in training, and the one call that advances them by a round of epochs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from vmse import _kernel
 from vmse._networks import Architecture, Examples, Floats, Singles, aligned_copy, aligned_zeros
+from vmse._parallel import Job, Poll
 
 Seeds = NDArray[np.uint64]
 Counts = NDArray[np.uint8]
@@ -115,7 +117,9 @@ class Members:
         ]
 
 
-class Round(NamedTuple):
+class Trained(NamedTuple):
+    """Members after a round, and what they met during it."""
+
     members: Members
     averaged: Singles  # The weights' mean over the round if asked for, or else their last value.
     mse: Floats  # (members, epochs, outputs); NaN once a member has stopped.
@@ -134,17 +138,16 @@ class Round(NamedTuple):
 
 def train_round(
     examples: Examples,
-    poll: Callable[[], None],
+    poll: Poll,
     members: Members,
     rule: Rule,
     rates: Floats,
     average: bool = False,
     emphasis: Singles | None = None,
-) -> Round:
+) -> Trained:
     """Trains for one epoch at each of `rates`. Changes no argument, so it can be run again.
 
     `emphasis`, (members, rows), multiplies the weights by which rows are sampled.
-    `poll` is called every few tens of milliseconds, and may raise to end the round.
     """
     weights = aligned_copy(members.weights)
     averaged = aligned_zeros(*weights.shape) if average else None
@@ -166,4 +169,40 @@ def train_round(
         best_mse=best_mse,
         stale_epochs=stale_epochs,
     )
-    return Round(trained, weights if averaged is None else averaged, mse, vse)
+    return Trained(trained, weights if averaged is None else averaged, mse, vse)
+
+
+class Schedule:
+    """Takes members through fixed rounds, each a pair of rates and whether to average over them.
+
+    It ends early once all members have stopped, or any has diverged.
+    """
+
+    def __init__(
+        self,
+        members: Members,
+        rule: Rule,
+        rounds: Iterable[tuple[Floats, bool]],
+        n_workers: int,
+        mse_limit: float = np.inf,
+    ) -> None:
+        self._members, self._rule, self._rounds = members, rule, iter(rounds)
+        self._n_workers, self._mse_limit = n_workers, mse_limit
+        self.trained: Trained  # With the errors of every round.
+
+    def next_jobs(self) -> list[Job]:
+        for rates, average in self._rounds:
+            job = partial(train_round, rule=self._rule, rates=rates, average=average)
+            return [partial(job, members=part) for part in self._members.split(self._n_workers)]
+        return []
+
+    def record(self, results: list[Trained]) -> None:
+        latest = Trained.join(results)
+        if latest.diverged(self._mse_limit) or np.isnan(latest.members.previous_mse).all():
+            self._rounds = iter(())
+        if self._members.epoch:
+            mse, vse = self.trained.mse, self.trained.vse
+            latest = latest._replace(
+                mse=np.hstack([mse, latest.mse]), vse=np.hstack([vse, latest.vse])
+            )
+        self.trained, self._members = latest, latest.members

@@ -11,8 +11,8 @@ from narwhals.dependencies import is_pandas_dataframe
 from numpy.typing import NDArray
 from sklearn.utils import check_array
 
-from vmse._estimators._cells import are_levels, factorize, to_microseconds, to_number
 from vmse._networks import Floats
+from vmse._table._cells import are_levels, factorize, to_microseconds, to_number
 
 # Up to here, copying a frame's cells costs less than visiting its columns one by one.
 FEW_ROWS = 256

@@ -6,10 +6,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from vmse._estimators._problem import Problem
-from vmse._estimators._recipes import Recipe
-from vmse._members import Members
 from vmse._networks import Architecture, Floats, Singles
+from vmse._sgd import Members
+from vmse._training._network_recipe import NetworkSettings
+from vmse._training._problem import Problem
 
 RANK_GAIN = 2.8
 CATEGORY_GAIN = 2.0
@@ -29,11 +29,11 @@ class Terms:
     variances: Floats
 
     @classmethod
-    def of(cls, problem: Problem, architecture: Architecture, recipe: Recipe) -> Self:
-        inputs, hats = problem.inputs, architecture.hat_columns
+    def of(cls, problem: Problem, architecture: Architecture, recipe: NetworkSettings) -> Self:
+        layout, hats = problem.layout, architecture.hat_columns
         levels = np.repeat(np.arange(len(hats)), hats)
-        dense, categorical = np.split(inputs.sources, [inputs.n_dense])
-        is_rank = np.arange(inputs.n_dense) < len(inputs.hat_levels)
+        dense, categorical = np.split(layout.sources, [layout.n_dense])
+        is_rank = np.arange(layout.n_dense) < len(layout.hat_levels)
         columns = np.concatenate([dense, *(dense[:n] for n in hats), categorical])
         parts = [
             (
@@ -47,9 +47,9 @@ class Terms:
                 np.full(len(levels), HAT_VARIANCE),
             ),
             (
-                inputs.category_rows,
+                layout.category_rows,
                 CATEGORY_GAIN
-                * np.maximum(inputs.category_rows / MANY_LEVELS, 1) ** recipe.rare_boost,
+                * np.maximum(layout.category_rows / MANY_LEVELS, 1) ** recipe.rare_boost,
                 np.ones(len(categorical)),
             ),
         ]

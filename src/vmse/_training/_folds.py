@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vmse._members import Counts, Seeds, draw_bootstraps
+from vmse._sgd import Counts, Seeds, draw_bootstraps
 
 
 def draw_counts(

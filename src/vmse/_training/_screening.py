@@ -5,9 +5,9 @@ Given hundreds of idle columns, a network memorises the rows before it finds the
 
 import numpy as np
 
-from vmse._estimators._problem import Problem, residuals
-from vmse._members import Counts
 from vmse._networks import Floats
+from vmse._sgd import Counts
+from vmse._training._problem import Problem
 
 WIDE = 80  # Narrower tables are not screened.
 N_BINS = 6
@@ -23,19 +23,20 @@ def screen(problem: Problem, counts: Counts, wanted: bool) -> Floats:
     It grows with how far the target's mean differs between bins of the column. Each member goes
     by its own rows, so that nothing leaks from those that judge it.
     """
-    inputs, training = problem.inputs, problem.training
-    sources, columns = np.unique(inputs.sources, return_inverse=True)
+    layout, training = problem.layout, problem.training
+    sources, columns = np.unique(layout.sources, return_inverse=True)
     if len(sources) < WIDE or not wanted:
         return np.ones((len(counts), len(sources)))
     rows = slice(None, None, 1 + training.n_rows // MAX_ROWS)
     table = training.table[rows, : len(columns)]
-    is_rank = np.arange(len(columns)) < len(inputs.hat_levels)
-    is_code = np.arange(len(columns)) >= inputs.n_dense
+    is_rank = np.arange(len(columns)) < len(layout.hat_levels)
+    is_code = np.arange(len(columns)) >= layout.n_dense
     bins = np.where(is_rank, ((table + 0.5) * N_BINS).clip(0, N_BINS - 1), table > 0)
     bins = np.where(is_code, table % N_BINS, bins).astype(np.int8)
 
     weights = counts[:, rows] * (1.0 if training.weights is None else training.weights[rows])
-    targets = residuals(training, np.zeros((len(table), problem.n_outputs)), rows)[:, :MAX_OUTPUTS]
+    nothing = np.zeros((len(table), problem.loss.n_outputs))
+    targets = problem.loss.residuals(nothing, training.targets[rows])[:, :MAX_OUTPUTS]
     totals = weights.sum(axis=1)[:, None, None] + 1e-300
     pulls = weights[:, None] * (targets.T - (weights @ targets)[:, :, None] / totals)
     variances = (pulls**2).sum(axis=2) / ((weights**2).sum(axis=1, keepdims=True) + 1e-300)

@@ -1,15 +1,17 @@
-"""Several recipes' networks, blended."""
+"""Several recipes' members, blended."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import nnls
 
-from vmse._estimators._problem import residuals
-from vmse._networks import Examples, Floats, Networks
+from vmse._networks import Examples, Floats
+from vmse._training._problem import Problem
+from vmse._training._protocols import Predictor
 
 LEAST_SHARE = 0.04  # A recipe with less is not worth its prediction time.
 PRIOR_ROWS = 10  # The pull towards equal shares, in rows' worth of evidence.
@@ -17,46 +19,47 @@ BLOCK_ROWS = 8192
 
 
 @dataclass(frozen=True, eq=False)
-class Ensemble:
-    networks: tuple[Networks, ...]
+class Blend:
+    predictors: tuple[Predictor, ...]
     shares: Floats
+    n_outputs: int
 
     def __post_init__(self) -> None:
-        if self.shares.shape != (len(self.networks),) or not (
+        if self.shares.shape != (len(self.predictors),) or not (
             (self.shares > 0).all() and abs(self.shares.sum() - 1) < 1e-9
         ):
             raise ValueError("The blend needs one positive share a recipe, summing to 1.")
 
-    @property
-    def n_outputs(self) -> int:
-        return self.networks[0].architecture.n_outputs
-
-    @property
+    @cached_property
     def cost(self) -> int:
-        return sum(networks.cost for networks in self.networks)
+        return sum(predictor.cost for predictor in self.predictors)
 
     @property
     def member_shares(self) -> Floats:
-        sizes = [len(networks) for networks in self.networks]
+        sizes = [len(predictor) for predictor in self.predictors]
         return np.repeat(self.shares / sizes, sizes)
 
     def predict(self, examples: Examples, rows: NDArray[np.int32]) -> Floats:
         out = np.zeros((1, len(rows), self.n_outputs))
-        for networks, share in zip(self.networks, self.shares, strict=True):
-            networks.add_outputs(examples, rows, share / len(networks), out)
+        for predictor, share in zip(self.predictors, self.shares, strict=True):
+            predictor.add_outputs(examples, rows, share / len(predictor), out)
         return out[0]
 
     def predict_members(self, examples: Examples, rows: NDArray[np.int32]) -> Floats:
-        return np.concatenate([n.predict_members(examples, rows) for n in self.networks])
+        stops = np.cumsum([len(predictor) for predictor in self.predictors])
+        out = np.zeros((stops[-1], len(rows), self.n_outputs))
+        for predictor, own in zip(self.predictors, np.split(out, stops[:-1]), strict=True):
+            predictor.add_outputs(examples, rows, 1.0, own)
+        return out
 
 
-def choose_shares(examples: Examples, outputs: Sequence[NDArray[Any]]) -> Floats:
+def choose_shares(problem: Problem, outputs: Sequence[NDArray[Any]]) -> Floats:
     """The non-negative shares, summing to 1, whose blend of `outputs` has least squared error."""
     if len(outputs) == 1:
         return np.ones(1)
-    gram = _error_products(examples, outputs)
+    gram = _error_products(problem, outputs)
     gram /= max(gram.diagonal().min(), 1e-300)
-    gram += np.eye(len(gram)) * PRIOR_ROWS / examples.n_rows
+    gram += np.eye(len(gram)) * PRIOR_ROWS / problem.judged.n_rows
     shares, kept = np.zeros(len(gram)), np.arange(len(gram))
     while True:
         # On the simplex, w'Gw is least in the direction that minimises w'Gw + (sum(w) - 1)**2.
@@ -70,12 +73,13 @@ def choose_shares(examples: Examples, outputs: Sequence[NDArray[Any]]) -> Floats
         kept = np.delete(kept, found.argmin())
 
 
-def _error_products(examples: Examples, outputs: Sequence[NDArray[Any]]) -> Floats:
+def _error_products(problem: Problem, outputs: Sequence[NDArray[Any]]) -> Floats:
     """The weighted inner products of the recipes' errors."""
+    examples, residuals = problem.judged, problem.loss.residuals
     gram = np.zeros((len(outputs), len(outputs)))
     for start in range(0, examples.n_rows, BLOCK_ROWS):
         rows = slice(start, start + BLOCK_ROWS)
-        errors = np.array([residuals(examples, output[rows], rows) for output in outputs], float)
+        errors = np.array([residuals(own[rows], examples.targets[rows]) for own in outputs], float)
         # Where a recipe has no output for a row, it is credited with the others' mean.
         known = ~np.isnan(errors)
         typical = np.nansum(errors, axis=0) / np.maximum(known.sum(axis=0), 1)

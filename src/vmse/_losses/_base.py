@@ -1,0 +1,73 @@
+"""What training asks of a loss, and prediction of its calibration."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vmse._networks import Examples, Floats, Singles
+from vmse._out_of_bag import known_rows
+
+MAX_CELLS = 400_000  # Rows times outputs: ample for a calibration's few parameters.
+
+
+class Calibration(Protocol):
+    """Turns the blend's outputs into predictions. It is all that a model keeps of its loss."""
+
+    link: ClassVar[str]
+    loss_name: ClassVar[str]  # Of the row loss, for plots.
+
+    @property
+    def n_outputs(self) -> int: ...
+
+    def apply(self, outputs: Floats) -> Floats: ...
+
+
+class Loss(ABC):
+    """A loss, set up for the training rows.
+
+    `y` is always the user's values, as (rows, n_targets); `targets` are those as the kernel
+    reads them; and `outputs`, (rows, n_outputs), are the networks' after the link.
+    """
+
+    link: ClassVar[str]  # One of the kernel's `OUTPUTS`.
+    rate_factor: ClassVar[float]  # Undoes any constant factor in the kernel's step for the link.
+    n_targets: int
+    n_outputs: int
+    baseline: Floats  # The last layer's bias that gives the best output without any inputs.
+    baseline_loss: float  # That output's mean row loss.
+    negligible_error: float = 0.0  # A row with no larger residual is skipped in training.
+
+    @abstractmethod
+    def targets(self, y: NDArray[Any]) -> NDArray[Any]: ...
+
+    @abstractmethod
+    def residuals(self, outputs: NDArray[Any], targets: Singles) -> NDArray[Any]:
+        """The outputs minus those that would be exactly right."""
+
+    def row_losses(self, outputs: NDArray[Any], targets: Singles) -> Floats:
+        """What stops training and ranks recipes."""
+        errors = self.residuals(outputs, targets)
+        return np.einsum("rk,rk->r", errors, errors).astype(np.float64)
+
+    @abstractmethod
+    def strata(self, targets: Singles) -> NDArray[np.int16]:
+        """A key for each row, on which folds are balanced."""
+
+    @abstractmethod
+    def calibrate(self, judged: Examples, outputs: Floats) -> Calibration:
+        """Learns from the outputs for rows that their members never saw."""
+
+    @abstractmethod
+    def score(self, predictions: Floats, y: NDArray[Any], weights: Floats) -> float:
+        """The estimator's own score, over the rows that have a prediction."""
+
+
+def sample_known(examples: Examples, outputs: Floats, limit: int) -> tuple[Singles, Floats, Floats]:
+    """Targets, outputs and weights (of mean 1) of at most `limit` rows that have outputs."""
+    rows = known_rows(outputs)
+    if len(rows) > limit:
+        rows = np.random.default_rng(0).choice(rows, limit, replace=False)
+    weights = np.ones(len(rows)) if examples.weights is None else examples.weights[rows]
+    return examples.targets[rows], outputs[rows], weights / weights.mean()

@@ -1,0 +1,149 @@
+"""The table estimators."""
+
+from typing import Any
+
+import numpy as np
+
+from vmse._estimators import VMSEClassifier, VMSERegressor
+from vmse._losses import ClassCalibration, TargetScale
+from vmse._model import Model
+from vmse._networks import Networks
+from vmse._storage._nodes import Node, node
+from vmse._storage._schema._record import (
+    FLAGS,
+    FLOATS,
+    NONE,
+    Array,
+    EstimatorRecord,
+    Many,
+    Record,
+    estimator_fields,
+)
+from vmse._table._encoder import Encoder
+from vmse._table._scales import Scales
+from vmse._training._blend import Blend
+from vmse._training._protocols import RecipeReport
+from vmse._uncertainty import Intervals, NoiseModel, Scores, Sets
+
+PREDICTORS = [Networks]
+CALIBRATIONS = [TargetScale, ClassCalibration]
+_FITTED = {"model": Model, "recipes": Many(RecipeReport), "oob": FLOATS, "oob_score": float}
+_ATTRIBUTES = {
+    "model": "_model",
+    "recipes": "recipes_",
+    "oob": "oob_prediction_",
+    "oob_score": "oob_score_",
+    "classes": "classes_",
+}
+
+RECORDS = {
+    "regressor": EstimatorRecord(VMSERegressor, _FITTED, _ATTRIBUTES),
+    "classifier": EstimatorRecord(VMSEClassifier, {**_FITTED, "classes": Array()}, _ATTRIBUTES),
+    "model": Record(
+        Model,
+        {
+            "encoder": Encoder,
+            "blend": Blend,
+            "calibration": CALIBRATIONS,
+            "uncertainty": [Intervals, Sets],
+        },
+    ),
+    "scales": Record(
+        Scales,
+        {
+            "moments": FLOATS,
+            "knots": FLOATS,
+            "ranks": FLOATS,
+            "has_missing": FLAGS,
+            "soft_limit": float,
+            "most_hat_levels": int,
+        },
+    ),
+    "blend": Record(Blend, {"predictors": Many(PREDICTORS), "shares": FLOATS, "n_outputs": int}),
+    "target scale": Record(TargetScale, {"unit": FLOATS, "offset": FLOATS, "slope": FLOATS}),
+    "class calibration": Record(
+        ClassCalibration, {"power": float, "floor": float, "offsets": FLOATS, "is_trained": FLAGS}
+    ),
+    "intervals": Record(Intervals, {"scores": Scores, "noise": [NoiseModel, NONE]}),
+    "sets": Record(Sets, {"scores": Scores}),
+    "scores": Record(Scores, {"ordered": FLOATS, "ranks": FLOATS}),
+    "noise model": Record(NoiseModel, {"networks": Networks, "slope": FLOATS, "floor": float}),
+    "recipe": Record(
+        RecipeReport,
+        {
+            "name": str,
+            "hidden_layer_sizes": Many(int),
+            "n_estimators": int,
+            "nu": float,
+            "sigma": [float, FLOATS],
+            "lam": float,
+            "share": float,
+            "best_epoch": int,
+            "epochs": Array(np.int64),
+            "oob_loss": FLOATS,
+            "training_loss": FLOATS,
+        },
+    ),
+}
+
+
+def _estimator_from_1(
+    tag: str, old: dict[str, Any], calibration: Node, uncertainty: Node, **others: Any
+) -> Node:
+    encoder = node("encoder", **{**old["encoder_"].fields, "names": old["column_names_"]})
+    model = node(
+        "model",
+        encoder=encoder,
+        blend=old["ensemble_"],
+        calibration=calibration,
+        uncertainty=uncertainty,
+    )
+    return node(
+        tag,
+        model=model,
+        recipes=old["recipes_"],
+        oob=old["oob_prediction_"],
+        oob_score=old["oob_score_"],
+        **estimator_fields(old),
+        **others,
+    )
+
+
+def _regressor_from_1(old: dict[str, Any]) -> Node:
+    intervals = node("intervals", scores=old["scores_"], noise=old["noise_"])
+    return _estimator_from_1("regressor", old, old["scale_"], intervals)
+
+
+def _classifier_from_1(old: dict[str, Any]) -> Node:
+    sets = node("sets", scores=old["scores_"])
+    return _estimator_from_1("classifier", old, old["calibration_"], sets, classes=old["classes_"])
+
+
+def _numeric_from_1(old: dict[str, Any]) -> Node:
+    """The encoder's upgrade takes this node apart."""
+    arrays = {key: old[key] for key in ("moments", "knots", "ranks", "has_missing")}
+    scales = node("scales", soft_limit=12.0, most_hat_levels=6, **arrays)
+    return node("NumericColumns", columns=old["columns"], scales=scales)
+
+
+def _blend_from_1(old: dict[str, Any]) -> Node:
+    n_outputs = old["networks"][0].fields["intercepts"][-1].shape[1]
+    return node("blend", predictors=old["networks"], shares=old["shares"], n_outputs=n_outputs)
+
+
+def _recipe_from_1(old: dict[str, Any]) -> Node:
+    """The epochs had NumPy's default integer type, which has 32 bits on some systems."""
+    return node("recipe", **{**old, "epochs": old["epochs"].astype(np.int64, casting="safe")})
+
+
+FROM_1 = {
+    "VMSERegressor": _regressor_from_1,
+    "VMSEClassifier": _classifier_from_1,
+    "NumericColumns": _numeric_from_1,
+    "Ensemble": _blend_from_1,
+    "RecipeReport": _recipe_from_1,
+    "TargetScale": lambda old: node("target scale", **old),
+    "ClassCalibration": lambda old: node("class calibration", floor=1e-6, **old),
+    "NoiseModel": lambda old: node("noise model", floor=0.2, **old),
+    "Scores": lambda old: node("scores", **old),
+}

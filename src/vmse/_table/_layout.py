@@ -1,0 +1,34 @@
+"""What each place in an encoded row holds."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vmse._networks import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class RowLayout:
+    """What training needs to know of an encoded row."""
+
+    sources: NDArray[np.intp]  # The table's column behind each dense input, then each category.
+    noise_scales: Floats  # For each dense input, one standard deviation; 0 if it takes no noise.
+    hat_levels: NDArray[np.intp]  # For each rank, decreasing.
+    category_rows: NDArray[np.intp]  # For each categorical column, its number of weight rows.
+
+    @property
+    def n_dense(self) -> int:
+        return len(self.noise_scales)
+
+    def hat_columns(self, n_levels: int) -> tuple[int, ...]:
+        """How many ranks each of the first `n_levels` levels of hats covers."""
+        counts = (int((self.hat_levels > level).sum()) for level in range(n_levels))
+        return tuple(count for count in counts if count)
+
+    def with_dense(self, n: int) -> Self:
+        """With n more dense inputs, each from a column of its own."""
+        new = self.sources.max(initial=-1) + 1 + np.arange(n)
+        sources = np.insert(self.sources, self.n_dense, new)
+        return replace(self, sources=sources, noise_scales=np.append(self.noise_scales, [0] * n))

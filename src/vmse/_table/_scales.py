@@ -1,0 +1,142 @@
+"""Turns columns of numbers into dense inputs, whatever their size, skew or gaps.
+
+The inputs are, in order: the ranks of the columns that have more than two values, most finely
+resolved first; the standard scores of all that vary; and flags for those with missing values.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vmse._networks import Floats, Singles
+from vmse._table._reader import Selection
+from vmse._table._scaling import KNOTS, scale_columns
+
+HAT_LEVELS = 6
+SOFT_LIMIT = 12.0
+RANK_DEVIATION = 12**-0.5
+BLOCK_CELLS = 10_000_000  # Scaled in one call, which Ctrl-C cannot interrupt.
+
+
+def power_of_two_near(size: Floats) -> Floats:
+    """A unit to divide by without rounding, so that squares neither overflow nor vanish."""
+    return np.ldexp(1.0, np.frexp(size)[1] - 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Scales:
+    moments: Floats  # (columns, 4): a unit, the mean and deviation in that unit, the median.
+    knots: Floats  # (columns, KNOTS): increasing values, padded with the last.
+    ranks: Floats  # (columns, KNOTS): their ranks, within [-0.5, 0.5].
+    has_missing: NDArray[np.bool_]
+    soft_limit: float  # Standard scores bend towards plus or minus this.
+    most_hat_levels: int
+
+    def __post_init__(self) -> None:
+        n = len(self)
+        shapes = [a.shape for a in (self.moments, self.knots, self.ranks, self.has_missing)]
+        if (
+            shapes != [(n, 4), (n, KNOTS), (n, KNOTS), (n,)]
+            or not all(np.isfinite(a).all() for a in (self.moments, self.knots))
+            or not all(a.flags.c_contiguous for a in (self.moments, self.knots, self.ranks))
+            or (self.knots[:, 1:] < self.knots[:, :-1]).any()
+            or not (np.abs(self.ranks) <= 0.5).all()
+            or not (self.moments[:, [0, 2]] > 0).all()
+            or not (self.soft_limit > 0 and self.most_hat_levels > 0)
+        ):
+            raise ValueError("The numeric columns' scales are inconsistent.")
+
+    def __len__(self) -> int:
+        return len(self.moments)
+
+    @classmethod
+    def fit(cls, values: Floats, rows: Selection) -> Self:
+        """Learns from `rows` of `values`, which is (rows, columns) with NaN where missing."""
+        n_columns = values.shape[1]
+        moments = np.tile([1.0, 0.0, 1.0, 0.0], (n_columns, 1))
+        knots, ranks = np.zeros((2, n_columns, KNOTS))
+        has_missing = np.zeros(n_columns, bool)
+        for j in range(n_columns):
+            column = values[rows, j]
+            present = np.sort(column[np.isfinite(column)])
+            has_missing[j] = 0 < len(present) < len(column)
+            if len(present) and present[0] < present[-1]:
+                moments[j] = _moments(present)
+                knots[j], ranks[j] = _knots(present)
+        return cls(moments, knots, ranks, has_missing, SOFT_LIMIT, HAT_LEVELS)
+
+    @cached_property
+    def _levels(self) -> NDArray[np.intp]:
+        n_gaps = (self.knots[:, 1:] > self.knots[:, :-1]).sum(axis=1)
+        levels = np.ceil(np.log2(np.maximum(n_gaps, 1)))
+        return np.minimum(levels, self.most_hat_levels).astype(np.intp)
+
+    @cached_property
+    def _parts(self) -> tuple[NDArray[np.intp], ...]:
+        """The columns that give a rank, a score and a flag."""
+        ranked = np.argsort(-self._levels, kind="stable")[: np.count_nonzero(self._levels)]
+        varies = self.knots[:, -1] > self.knots[:, 0]
+        return ranked, np.flatnonzero(varies), np.flatnonzero(self.has_missing)
+
+    @property
+    def sources(self) -> NDArray[np.intp]:
+        """The column behind each dense input. One that taught nothing is not among them."""
+        return np.concatenate(self._parts)
+
+    @property
+    def noise_scales(self) -> Floats:
+        return np.repeat([RANK_DEVIATION, 1, 0], [len(part) for part in self._parts])
+
+    @property
+    def hat_levels(self) -> NDArray[np.intp]:
+        """For each rank, the levels that give each gap between its knots a cell of its own."""
+        return self._levels[self._parts[0]]
+
+    @cached_property
+    def _slots(self) -> NDArray[np.int32]:
+        slots = np.full((len(self), 3), -1, np.int32)
+        start = 0
+        for kind, columns in enumerate(self._parts):
+            slots[columns, kind] = start + np.arange(len(columns))
+            start += len(columns)
+        return slots
+
+    def write(self, values: Floats, out: Singles) -> int:
+        """Fills the first places of `out`'s rows. Returns a column with infinity, or else -1."""
+        size = 1 + BLOCK_CELLS // max(len(self), 1)
+        for start in range(0, len(values), size):
+            infinite = scale_columns(
+                values[start : start + size], self.moments, self.knots, self.ranks, self._slots,
+                self.soft_limit**-2, out[start:],
+            )  # fmt: skip
+            if infinite >= 0:
+                return infinite
+        return -1
+
+
+def _moments(ordered: Floats) -> tuple[float, float, float, float]:
+    """The mean and deviation with wild values pulled in, so that they cannot flatten the rest."""
+    trim = max(1, len(ordered) // 100) if len(ordered) > 4 else 0
+    low, high = ordered[trim], ordered[-1 - trim]
+    if low == high:
+        low, high = ordered[0], ordered[-1]
+    unit = float(power_of_two_near(max(-low, high)))
+    low, high = low / unit, high / unit
+    with np.errstate(over="ignore"):
+        tamed = np.clip(ordered / unit, 2 * low - high, 2 * high - low)
+    return unit, tamed.mean(), tamed.std(), ordered[len(ordered) // 2]
+
+
+def _knots(ordered: Floats) -> tuple[Floats, Floats]:
+    distinct = ordered[np.append(True, ordered[1:] > ordered[:-1])]
+    if len(distinct) > KNOTS:
+        distinct = np.unique(ordered[np.arange(KNOTS) * (len(ordered) - 1) // (KNOTS - 1)])
+    # Halfway between true ranks and even spacing, so that a common value cannot crowd the others.
+    below = np.searchsorted(ordered, distinct) + np.searchsorted(ordered, distinct, "right")
+    even = np.arange(len(distinct)) / (len(distinct) - 1)
+    ranks = ((below - below[0]) / (below[-1] - below[0]) + even - 1) / 2
+    padded = np.minimum(np.arange(KNOTS), len(distinct) - 1)
+    return distinct[padded], ranks[padded]

@@ -1,0 +1,98 @@
+"""Reads what comes beside X, one entry a row: targets, labels, weights and groups."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.utils import check_array
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d
+
+from vmse._networks import Floats
+from vmse._table._cells import NUMBERS, factorize, is_missing
+from vmse._table._reader import Selection, Table
+
+MAX_CLASSES = 10_000
+
+
+def read_weights(name: str, weights: ArrayLike | None, n_rows: int) -> Floats:
+    """Finite, non-negative weights, the largest of which is 1."""
+    try:
+        values = np.asarray(1.0 if weights is None else weights, np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be numbers: {error}.") from error
+    if values.shape not in ((), (n_rows,)):
+        raise ValueError(f"{name} must have shape ({n_rows},); got {values.shape}.")
+    if not np.isfinite(values).all() or (values < 0).any():
+        raise ValueError(f"{name} must be finite and not negative.")
+    if not values.any():
+        raise ValueError(f"{name} is zero for every row; at least one weight must be above zero.")
+    return np.full(n_rows, values / values.max())
+
+
+def _check_length(name: str, values: NDArray[Any], table: Table) -> None:
+    if values.ndim == 0 or len(values) != table.n_rows:
+        raise ValueError(
+            f"{name} must have one entry for each of the {table.n_rows} rows; "
+            f"got shape {values.shape}."
+        )
+
+
+def read_groups(groups: ArrayLike, table: Table, rows: Selection) -> NDArray[np.intp]:
+    """Numbers the groups in order of appearance, so that their labels' type cannot matter."""
+    labels = np.asarray(groups)
+    _check_length("groups", labels, table)
+    if labels.size != len(labels):
+        raise ValueError(f"groups must be one label a row; got shape {labels.shape}.")
+    values, places = factorize(labels.ravel()[rows].astype(object))
+    if any(map(is_missing, values)):
+        raise ValueError("groups contains a missing value.")
+    if len(values) < 2:
+        raise ValueError("groups must hold at least 2 groups, so that one can be left out.")
+    return places
+
+
+def read_numbers(name: str, y: Any, table: Table) -> Floats:
+    try:
+        values = check_array(
+            y, ensure_2d=False, dtype=np.float64, ensure_all_finite=False, input_name=name
+        )
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be numbers, with none missing: {error}") from error
+    _check_length(name, values, table)
+    if not np.isfinite(values).all() or np.ma.is_masked(y):
+        raise ValueError(f"{name} contains {'infinity' if np.isinf(values).any() else 'NaN'}.")
+    return values
+
+
+def read_labels(name: str, y: Any, table: Table) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """The sorted classes, and each row's place among them."""
+    labels = np.asarray(y)
+    if labels.dtype.kind == "U" and isinstance(y, list | tuple):
+        labels = np.array(y, object)  # Or NumPy would turn NaN into a class called "nan".
+    if labels.ndim != 1:
+        labels = column_or_1d(labels, warn=True)
+    _check_length(name, labels, table)
+    values, places = factorize(labels) if labels.dtype.kind != "c" else ([], labels)
+    if any(map(is_missing, values)) or np.ma.is_masked(y):
+        raise ValueError(f"{name} contains NaN or another missing value.")
+    if len({isinstance(value, str) for value in values}) > 1:
+        raise ValueError(f"{name} mixes text and other labels.")
+    if labels.dtype.kind in "fc" or (labels.dtype == object and isinstance(values[0], NUMBERS)):
+        if np.isinf(labels.astype(complex)).any():
+            raise ValueError(f"{name} contains infinity.")
+        labels = np.array(labels.tolist()) if labels.dtype == object else labels
+        check_classification_targets(labels)
+    if len(values) > MAX_CLASSES:
+        raise ValueError(f"{name} has {len(values):,} classes; the limit is {MAX_CLASSES:,}.")
+    classes, order = np.unique(np.array(values, labels.dtype), return_inverse=True)
+    return classes, order[places]
+
+
+def match_labels(
+    own_classes: NDArray[Any], places: NDArray[np.intp], classes: NDArray[Any]
+) -> NDArray[np.intp]:
+    numbers = {label: number for number, label in enumerate(classes.tolist())}
+    if unknown := [label for label in own_classes.tolist() if label not in numbers]:
+        raise ValueError(f"y_val holds classes that y lacks: {unknown}.")
+    return np.array([numbers[label] for label in own_classes.tolist()])[places]

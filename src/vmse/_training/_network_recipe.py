@@ -1,0 +1,48 @@
+"""The settings of a bag of networks."""
+
+from dataclasses import dataclass
+
+from vmse._networks import Architecture, Floats
+from vmse._training._problem import Problem
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkSettings:
+    name: str
+    hidden_layer_sizes: tuple[int, ...] = (32, 32)
+    activation: str = "smooth_relu"
+    n_estimators: int = 8
+    max_epochs: int = 128
+    patience: int = 3  # Checkpoints without a gain before stopping.
+    learning_rate: float = 0.04
+    hat_levels: int = 6
+    hat_gain: float = 1.2  # Level l learns as if its hats had height gain * 2**(-l * decay).
+    hat_decay: float = 0.3
+    # Speeds up the seldom seen levels of a large column: good if it matters, bad if it is noise.
+    rare_boost: float = 0.0
+    shrinkage: float = 0.01  # The group lasso on each column's weights.
+    focus: float = 1.0  # A column's learning rate follows its relevance to this power.
+    screens: bool = False  # Good for a wide table, unless its columns matter only together.
+    bootstrap: bool = False
+    nu: float = 0.0
+    sigma: float | Floats = 0.0  # In standard deviations of each column.
+    lam: float = 1.0
+    given: tuple[str, ...] = ()  # The settings that the user chose.
+
+    def architecture(self, problem: Problem) -> Architecture:
+        layout = problem.layout
+        return Architecture(
+            layout.n_dense,
+            self.hidden_layer_sizes,
+            problem.loss.n_outputs,
+            self.activation,
+            problem.loss.link,
+            layout.hat_columns(self.hat_levels),
+            len(layout.category_rows),
+            int(layout.category_rows.sum()),
+        )
+
+    def work(self, problem: Problem) -> float:
+        """Multiply-adds for all of its epochs, with each layer's delay counted in like units."""
+        step = self.architecture(problem).cost + 700 * len(self.hidden_layer_sizes)
+        return step * problem.training.n_rows * (self.n_estimators - 1) * self.max_epochs

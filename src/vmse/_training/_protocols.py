@@ -1,0 +1,86 @@
+"""What a kind of member provides: a recipe starts a learner, which ends as a predictor."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vmse._networks import Examples, Floats, Singles
+from vmse._parallel import Trainee
+from vmse._sgd import Seeds
+from vmse._table._layout import RowLayout
+from vmse._training._problem import Problem
+
+
+@dataclass(frozen=True, eq=False)
+class RecipeReport:
+    """How one recipe fared. Losses are mean squared errors of standardised y, or Brier scores."""
+
+    name: str
+    hidden_layer_sizes: tuple[int, ...]
+    n_estimators: int
+    nu: float
+    sigma: float | Floats
+    lam: float
+    share: float  # Of the blend; 0 if it was dropped.
+    best_epoch: int
+    epochs: NDArray[np.int64]  # The checkpoints.
+    oob_loss: Floats  # At each checkpoint; on the validation set, if one was given.
+    training_loss: Floats
+
+    def __post_init__(self) -> None:
+        if not (self.epochs.size,) == self.oob_loss.shape == self.training_loss.shape:
+            raise ValueError("A learning curve needs both losses at each checkpoint.")
+
+
+class Predictor(Protocol):
+    """Trained members that read encoded rows."""
+
+    def __len__(self) -> int: ...
+
+    @property
+    def cost(self) -> int:
+        """Multiply-adds to predict one row."""
+
+    def suits(self, layout: RowLayout, n_outputs: int, link: str) -> bool:
+        """Whether it reads such rows and gives such outputs."""
+
+    def add_outputs(
+        self, examples: Examples, rows: NDArray[np.int32], share: float, out: Floats
+    ) -> None:
+        """Adds `share` of each member's outputs to `out`: (members or 1, rows, outputs)."""
+
+
+class Learner(Trainee, Protocol):
+    """A recipe in training."""
+
+    loss: float  # The least so far, on the judged rows.
+    outputs: Singles  # For the judged rows, at that point; NaN where every member saw the row.
+
+    @property
+    def progress(self) -> float:
+        """From 0, to 1 once it has finished."""
+
+    def consider_stopping(self, best_loss: float) -> None:
+        """Called after each round, with the least loss of any learner."""
+
+    def oob_outputs(self) -> Singles:
+        """For the training rows, from members that did not see them."""
+
+    def predictor(self) -> Predictor: ...
+
+    def report(self, share: float) -> RecipeReport: ...
+
+
+class Recipe(Protocol):
+    """One way to train a set of members."""
+
+    @property
+    def name(self) -> str: ...
+
+    def with_settings(self, settings: Mapping[str, Any], by_user: bool = False) -> Self:
+        """With those of the estimator's parameters that apply to this kind of member."""
+
+    def start(self, problem: Problem, seeds: Seeds, n_workers: int) -> Learner: ...
