@@ -4,7 +4,8 @@ The inputs are, in order: the ranks of the columns that have more than two value
 resolved first; the standard scores of all that vary; and flags for those with missing values.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -67,6 +68,12 @@ class Scales:
                 moments[j] = _moments(present)
                 knots[j], ranks[j] = _knots(present)
         return cls(moments, knots, ranks, has_missing, SOFT_LIMIT, HAT_LEVELS)
+
+    def take(self, columns: Sequence[int] | NDArray[np.intp]) -> Self:
+        """The scales of these columns alone."""
+        columns = np.asarray(columns, np.intp)
+        arrays = ("moments", "knots", "ranks", "has_missing")
+        return replace(self, **{name: getattr(self, name)[columns] for name in arrays})
 
     @cached_property
     def _levels(self) -> NDArray[np.intp]:
