@@ -97,13 +97,12 @@ def train(members, index, X, Y, rule, rates):
             e = Y[row] - (rule.lam * noisy + (1 - rule.lam) * clean)
             squares.append(e**2)
             bracket = 1 + 2 * rule.nu * (e**2 - mse[-1]) if mse else 1
-            delta = np.clip(e * bracket, -(rule.clip or np.inf), rule.clip or np.inf)
+            descent = e * noisy * (1 - noisy) if shape.output == "logistic" else e
+            delta = np.clip(descent * bracket, -(rule.clip or np.inf), rule.clip or np.inf)
             if np.abs(delta).max() < rule.negligible:
                 continue
             step = rate * (1 if shape.output == "softmax" else 2) / max(1, rule.lam)
             delta *= step / (1 + rule.damping * step * (1 + inputs[-1] @ inputs[-1]))
-            if shape.output == "logistic":
-                delta *= noisy * (1 - noisy)
             inputs[0] = x * members.term_rates[index, terms]
             for depth in reversed(range(len(coefs))):
                 below = coefs[depth] @ delta * slopes[depth - 1] if depth else None

@@ -1,11 +1,13 @@
 """The compiled rule against its NumPy twin and against finite differences."""
 
 import os
+import runpy
 import subprocess
 import sys
 from dataclasses import replace
 from functools import cache
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -227,7 +229,30 @@ def test_the_default_is_the_widest_level():
 
 def test_an_impossible_level_is_a_clear_error():
     assert "VMSE_SIMD='mmx' is not a CPU level" in import_with("mmx").stderr
-    old_cpu = (
-        "sys.modules['vmse._cpu'] = types.SimpleNamespace(runnable_levels=lambda: ['baseline'])"
-    )
+    detector = "types.SimpleNamespace(runnable_levels=lambda: ['baseline'])"
+    old_cpu = f"sys.modules['vmse._kernel._cpu'] = {detector}"
     assert "VMSE_SIMD='avx2' cannot run on this CPU" in import_with("avx2", old_cpu).stderr
+
+
+@pytest.mark.parametrize(
+    ("platform", "avx2_flags"),
+    [
+        ("linux-x86_64", "-mavx2 -mfma"),
+        ("freebsd-14.1-RELEASE-amd64", "-mavx2 -mfma"),
+        ("macosx-10.9-x86_64", "-Xarch_x86_64 -mavx2 -Xarch_x86_64 -mfma"),
+        ("macosx-10.9-universal2", "-Xarch_x86_64 -mavx2 -Xarch_x86_64 -mfma"),
+        ("macosx-11.0-arm64", ""),
+        ("linux-aarch64", ""),
+        ("win-amd64", ""),
+        ("mingw_x86_64", ""),
+    ],
+)
+def test_each_platform_builds_the_levels_that_it_can_run(platform, avx2_flags):
+    pytest.importorskip("Cython")
+    pytest.importorskip("setuptools")
+    script = Path(__file__).parents[1] / "setup.py"
+    if not script.exists():
+        pytest.skip("needs the source tree")
+    levels = runpy.run_path(str(script))["wide_levels"](platform)
+    assert " ".join(levels.get(_kernel.MODULES["avx2"], [])) == avx2_flags
+    assert (_kernel.MODULES["avx512"] in levels) == bool(avx2_flags)

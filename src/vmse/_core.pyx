@@ -10,20 +10,23 @@ from libc.math cimport INFINITY, isfinite
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memset
 
-from vmse._layers cimport LOOKUPS, MEMBERS, UNITS, Layout, dot_rows, sum_units, sweep, update_rows
-from vmse._math cimport absolute, clamp
-from vmse._random cimport (
+from vmse._kernel._layers cimport (
+    LOOKUPS, MEMBERS, UNITS, Layout, dot_rows, sum_units, sweep, update_rows,
+)
+from vmse._kernel._links cimport descent, rate_factor
+from vmse._kernel._math cimport absolute, clamp
+from vmse._kernel._random cimport (
     BOOTSTRAP, NOISE, ORDER, WEIGHTS,
     draw, list_rows, normal, sample_by_weight, shuffle, to_index, to_unit,
 )
-from vmse._vec cimport (
+from vmse._kernel._vec cimport (
     FLUSH_SUBNORMALS, LANES, first_lane, get_float_mode, if_less, max_lanes, prefetch,
     set_float_mode, splat, uvec, vec, vmax,
 )
 
 import numpy as np
 
-include "_network.pxi"
+include "_kernel/_network.pxi"
 
 N_LANES = LANES
 
@@ -85,14 +88,12 @@ cdef inline vec set_output_delta(Network* net, Learner* learner, Layout layout) 
         e2 = e * e
         learner.sum_e2[k] = learner.sum_e2[k] + e2
         learner.sum_e4[k] = learner.sum_e4[k] + e2 * e2
-        step = e * (learner.bracket_base[k] + learner.bracket_slope[k] * e2)
+        step = descent(net.link, e, top.out[k])
+        step = step * (learner.bracket_base[k] + learner.bracket_slope[k] * e2)
         if learner.clip:
             step = clamp(step, -learner.clip, learner.clip)
         largest = vmax(largest, absolute(step))
-        if net.output == LOGISTIC_OUTPUT:
-            top.delta[k] = step * (rate * top.out[k] * (splat(1) - top.out[k]))
-        else:
-            top.delta[k] = step * rate
+        top.delta[k] = step * rate
     return largest
 
 
@@ -254,8 +255,7 @@ cdef class Trainer(Team):
         learner.negligible = rule.negligible
         learner.needs_clean_pass = learner.perturbs and rule.lam != 1
         self.nu, self.tol, self.patience = rule.nu, rule.tol, rule.patience
-        # Cross-entropy's gradient is e; the squared error's is 2e.
-        self.rate_factor = (1 if net.output == SOFTMAX_OUTPUT else 2) / max(1.0, rule.lam)
+        self.rate_factor = rate_factor(net.link) / max(1.0, rule.lam)
 
         learner.rate = self.buffer(1)
         learner.bracket_base = self.buffer(n_outputs)

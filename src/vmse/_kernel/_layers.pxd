@@ -7,7 +7,7 @@ Either way a weight matrix is rows of vectors, `stride` floats apart.
 
 from libc.stdint cimport uint32_t
 
-from vmse._vec cimport (
+from vmse._kernel._vec cimport (
     LANES, even_quads, evens, if_less, max_lanes, odd_quads, odds, splat, sum_lanes, vec
 )
 

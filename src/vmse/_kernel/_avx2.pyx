@@ -1,3 +1,3 @@
 """The kernel, built with the avx2 flags in setup.py."""
 
-include "_core.pyx"
+include "../_core.pyx"

@@ -5,9 +5,9 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from vmse._cpu import runnable_levels
+from vmse._kernel._cpu import runnable_levels
 
-MODULES = {"baseline": "vmse._core", "avx2": "vmse._core_avx2", "avx512": "vmse._core_avx512"}
+MODULES = {"baseline": "vmse._core", "avx2": "vmse._kernel._avx2", "avx512": "vmse._kernel._avx512"}
 
 
 def available_levels() -> list[str]:

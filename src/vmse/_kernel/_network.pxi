@@ -1,15 +1,13 @@
 # A team of networks in memory, and its forward pass. Part of _core.pyx.
 
-from vmse._layers cimport Matrix, combine_rows, load_columns, max_units, widest_block
-from vmse._math cimport exp, logistic
-from vmse._vec cimport SCRATCH_BLOCK, splat_bits, to_float, to_integer, vmin
+from vmse._kernel._layers cimport Matrix, combine_rows, load_columns, widest_block
+from vmse._kernel._links cimport Link, apply_link, label_as_target
+from vmse._kernel._math cimport logistic
+from vmse._kernel._vec cimport SCRATCH_BLOCK, splat_bits, to_float, to_integer, vmin
 
-# The positions of the names in `ACTIVATIONS` and `OUTPUTS`.
+# The positions of the names in `ACTIVATIONS`.
 cdef enum Activation:
     LOGISTIC, TANH, RELU, SMOOTH_RELU
-
-cdef enum Output:
-    LOGISTIC_OUTPUT, IDENTITY_OUTPUT, SOFTMAX_OUTPUT
 
 cdef enum:
     # Stored rows are padded to this many floats on every CPU level.
@@ -34,7 +32,7 @@ cdef struct Network:
     Layer* layers
     Py_ssize_t n_layers, team_size
     Activation activation
-    Output output
+    Link link
     vec* unit_numbers  # k at each place that holds a unit k.
     # An example is `width` floats: dense inputs, category codes, then targets or a class label.
     const float* examples
@@ -86,7 +84,7 @@ cdef inline vec target(Network* net, Py_ssize_t k, Layout layout) noexcept nogil
     if not net.has_label:
         return targets[k]
     label = targets[0] if layout == MEMBERS else splat((<const float*>targets)[0])
-    return if_less(absolute(label - net.unit_numbers[k]), splat(0.5), splat(1), splat(0))
+    return label_as_target(label, net.unit_numbers[k])
 
 
 cdef inline void look_up_rows(Network* net) noexcept nogil:
@@ -153,25 +151,10 @@ cdef inline void activate(Network* net, Layer* layer, Layout layout) noexcept no
         out[j] = without_padding(net, out[j], j, layer.n_units, layout)
 
 
-cdef inline void softmax(Network* net, Layer* top, Layout layout) noexcept nogil:
-    cdef vec largest = splat(-INFINITY), total = splat(0)
-    cdef Py_ssize_t k
-    for k in range(top.n_vecs):
-        top.out[k] = if_less(net.unit_numbers[k], splat(top.n_units), top.out[k], splat(-INFINITY))
-        largest = vmax(largest, top.out[k])
-    largest = max_units(largest, layout)
-    for k in range(top.n_vecs):
-        top.out[k] = exp(top.out[k] - largest)
-        total = total + top.out[k]
-    total = splat(1) / sum_units(total, layout)
-    for k in range(top.n_vecs):
-        top.out[k] = top.out[k] * total
-
-
 cdef inline void upper_layers(Network* net, Layout layout) noexcept nogil:
     """The rest of the forward pass, from the first layer's net input."""
     cdef Layer* layer = net.layers
-    cdef Py_ssize_t _depth, k
+    cdef Py_ssize_t _depth
     for _depth in range(1, net.n_layers):
         activate(net, layer, layout)
         layer += 1
@@ -180,11 +163,7 @@ cdef inline void upper_layers(Network* net, Layout layout) noexcept nogil:
                      False, layout)
         else:
             combine_rows(layer.matrix, layer.inputs, layer.bias, NULL, layer.out, layout)
-    if net.output == SOFTMAX_OUTPUT:
-        softmax(net, layer, layout)
-    elif net.output == LOGISTIC_OUTPUT:
-        for k in range(layer.n_vecs):
-            layer.out[k] = logistic(layer.out[k])
+    apply_link(net.link, layer.out, layer.n_vecs, layer.n_units, net.unit_numbers, layout)
 
 
 cdef require(bint holds, str argument):
@@ -224,7 +203,7 @@ cdef class Team:
         cdef Py_ssize_t i, level, n_columns
         self.owned = [values]
         net.team_size = LANES if architecture.members_across_lanes(LANES) else 1
-        net.activation, net.output = architecture.activation_code, architecture.output_code
+        net.activation, net.link = architecture.activation_code, architecture.output_code
         net.examples, net.width = &values[0, 0], values.shape[1]
         net.has_label = examples.n_targets < architecture.n_outputs
         net.n_dense, net.n_dense_vecs = architecture.n_dense, self.count_vecs(architecture.n_dense)

@@ -2,8 +2,8 @@
 
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 
-from vmse._math cimport normal_quantile
-from vmse._vec cimport splat, splat_bits, to_float, uvec, vec
+from vmse._kernel._math cimport normal_quantile
+from vmse._kernel._vec cimport splat, splat_bits, to_float, uvec, vec
 
 
 # What a member draws. Epoch t uses the streams ORDER + 2t and NOISE + 2t.

@@ -1,0 +1,62 @@
+"""Each output link, and the gradient of the loss that goes with it.
+
+A new one needs a name in `Link` and in `OUTPUTS`, and a branch where it differs from the identity.
+"""
+
+from libc.math cimport INFINITY
+
+from vmse._kernel._layers cimport Layout, max_units, sum_units
+from vmse._kernel._math cimport absolute, exp, logistic
+from vmse._kernel._vec cimport if_less, splat, vec, vmax
+
+
+# The positions of the names in `OUTPUTS`.
+cdef enum Link:
+    LOGISTIC_LINK, IDENTITY_LINK, SOFTMAX_LINK
+
+
+cdef inline void apply_link(
+    Link link, vec* out, Py_ssize_t n_vecs, Py_ssize_t n_units, const vec* unit_numbers,
+    Layout layout,
+) noexcept nogil:
+    """Turns the output layer's net inputs into outputs."""
+    cdef Py_ssize_t k
+    if link == SOFTMAX_LINK:
+        softmax(out, n_vecs, n_units, unit_numbers, layout)
+    elif link == LOGISTIC_LINK:
+        for k in range(n_vecs):
+            out[k] = logistic(out[k])
+
+
+cdef inline vec descent(Link link, vec error, vec output) noexcept nogil:
+    """Minus the loss's gradient in the net input, over `rate_factor`. The rule clips this."""
+    if link == LOGISTIC_LINK:
+        return error * (output * (splat(1) - output))
+    return error
+
+
+cdef inline double rate_factor(Link link) noexcept nogil:
+    """Cross-entropy's gradient is e; the squared error's is 2e."""
+    return 1 if link == SOFTMAX_LINK else 2
+
+
+cdef inline vec label_as_target(vec label, vec unit_numbers) noexcept nogil:
+    """1 at the unit that the label names, and 0 at the others."""
+    return if_less(absolute(label - unit_numbers), splat(0.5), splat(1), splat(0))
+
+
+cdef inline void softmax(
+    vec* out, Py_ssize_t n_vecs, Py_ssize_t n_units, const vec* unit_numbers, Layout layout
+) noexcept nogil:
+    cdef vec largest = splat(-INFINITY), total = splat(0)
+    cdef Py_ssize_t k
+    for k in range(n_vecs):
+        out[k] = if_less(unit_numbers[k], splat(n_units), out[k], splat(-INFINITY))
+        largest = vmax(largest, out[k])
+    largest = max_units(largest, layout)
+    for k in range(n_vecs):
+        out[k] = exp(out[k] - largest)
+        total = total + out[k]
+    total = splat(1) / sum_units(total, layout)
+    for k in range(n_vecs):
+        out[k] = out[k] * total
