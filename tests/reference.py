@@ -36,16 +36,26 @@ def epoch_order(seed, epoch, counts):
     return order
 
 
-def epoch_noise(seed, epoch, n_steps, sources):
+def epoch_uniforms(seed, epoch, n_steps, sources):
     stream = splitmix(seed, NOISE + 2 * epoch)
     keys = np.array([splitmix(stream, source) % 2**32 for source in sources], np.uint32)
     h = keys + np.arange(n_steps, dtype=np.uint32)[:, None] * np.uint32(0x9E3779B9)
     h = (h ^ h >> 16) * np.uint32(0x7FEB352D)
     h = (h ^ h >> 15) * np.uint32(0x846CA68B)
-    return ndtri((h >> 8 | 1) / 2**24)
+    return (h >> 8 | 1) / 2**24
 
 
-def expand(architecture, row):
+def epoch_noise(seed, epoch, n_steps, sources):
+    return ndtri(epoch_uniforms(seed, epoch, n_steps, sources))
+
+
+def epoch_categories(seed, epoch, n_steps, n_categorical, dropout):
+    """The value of each categorical term in each step."""
+    uniforms = epoch_uniforms(seed, epoch, n_steps, -2 - np.arange(n_categorical))
+    return (uniforms >= np.float32(dropout)) / (1 - dropout)
+
+
+def expand(architecture, row, categories=None):
     """The wide input that the kernel's look-ups stand for, and the term behind each element."""
     dense = row[: architecture.n_dense]
     values, terms = list(dense), list(range(len(dense)))
@@ -57,7 +67,7 @@ def expand(architecture, row):
     codes = row[architecture.n_dense :][: architecture.n_categorical].astype(int)
     owners = np.zeros(architecture.n_category_rows, int)
     owners[codes] = len(set(terms)) + np.arange(len(codes))
-    values += list(np.bincount(codes, minlength=architecture.n_category_rows))
+    values += list(np.bincount(codes, categories, architecture.n_category_rows))
     return np.array(values, float), np.array([*terms, *owners], int)
 
 
@@ -89,10 +99,11 @@ def train(members, index, X, Y, rule, rates):
         if rule.sigma is not None:
             draws = epoch_noise(seed, epoch, len(order), rule.noise_sources)
             noise[:, : shape.n_dense] = rule.sigma * draws
+        kept = epoch_categories(seed, epoch, len(order), shape.n_categorical, rule.category_dropout)
         squares = []
-        for row, eta in zip(order, noise, strict=True):
+        for row, eta, categories in zip(order, noise, kept, strict=True):
             clean = forward(shape, coefs, intercepts, expand(shape, X[row])[0])[0]
-            x, terms = expand(shape, X[row] + eta)
+            x, terms = expand(shape, X[row] + eta, categories)
             noisy, inputs, slopes = forward(shape, coefs, intercepts, x)
             e = Y[row] - (rule.lam * noisy + (1 - rule.lam) * clean)
             squares.append(e**2)

@@ -98,8 +98,9 @@ def test_any_number_of_rows_follows_the_reference(level, monkeypatch, across_mem
 
 @pytest.mark.parametrize("hidden", [(), (20,), (32, 7)])
 @pytest.mark.parametrize(("n_dense", "hats", "n_codes"), [(3, (2, 2, 1), 2), (19, (18, 5), 17)])
-@pytest.mark.parametrize("settings", [(0, 0, 1), (0.3, 0.05, 0.5)])
-def test_lookups_equal_a_wide_input(level, hidden, n_dense, hats, n_codes, settings):
+@pytest.mark.parametrize("settings", [(0, 0, 1), (0, 0, 0.5), (0.3, 0.05, 0.5)])
+@pytest.mark.parametrize("dropout", [0, 0.3])
+def test_lookups_equal_a_wide_input(level, hidden, n_dense, hats, n_codes, settings, dropout):
     rng = np.random.default_rng(0)
     shape = Architecture(n_dense, hidden, 3, "relu", "softmax", hats, n_codes, 3 * n_codes)
     codes = rng.integers(3, size=(N_ROWS, n_codes)) + 3 * np.arange(n_codes)
@@ -110,6 +111,7 @@ def test_lookups_equal_a_wide_input(level, hidden, n_dense, hats, n_codes, setti
     members = start(shape, 3, N_ROWS)
     members.term_rates[:] = rng.uniform(0, 2, members.term_rates.shape)
     rule = make_rule(n_dense, *settings, clip=0.7, damping=1.0, negligible=0.3)
+    rule = replace(rule, category_dropout=dropout)
 
     trained = train(examples, members, rule, [0.2, 0.1, 0.1])
 
@@ -195,6 +197,13 @@ def test_noise_is_independent_and_normal():
     assert stats.kstest(noise.ravel(), "norm").pvalue > 0.01
     neighbours = np.hstack([noise[1:], noise[:-1]])
     assert np.abs(np.corrcoef(neighbours.T) - np.eye(8)).max() < 0.03
+
+
+def test_categories_drop_out_independently_and_keep_their_mean():
+    values = np.vstack([reference.epoch_categories(1, epoch, 5000, 4, 0.2) for epoch in range(4)])
+    assert_allclose((values == 0).mean(axis=0), 0.2, atol=0.01)
+    assert_allclose(values.mean(axis=0), 1, atol=0.015)
+    assert np.abs(np.corrcoef(values.T) - np.eye(4)).max() < 0.03
 
 
 @given(st.integers(0, 2**32), st.integers(1, 300))

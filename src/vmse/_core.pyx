@@ -17,7 +17,7 @@ from vmse._kernel._links cimport descent, rate_factor
 from vmse._kernel._math cimport absolute, clamp
 from vmse._kernel._random cimport (
     BOOTSTRAP, NOISE, ORDER, WEIGHTS,
-    draw, list_rows, normal, sample_by_weight, shuffle, to_index, to_unit,
+    draw, list_rows, normal, sample_by_weight, shuffle, to_index, to_unit, uniform,
 )
 from vmse._kernel._vec cimport (
     FLUSH_SUBNORMALS, LANES, first_lane, get_float_mode, if_less, max_lanes, prefetch,
@@ -41,8 +41,8 @@ cdef enum:
 
 cdef struct Learner:
     # The rule's constants; see `Rule`.
-    float lam, clip, damping, negligible
-    bint perturbs, needs_clean_pass, prefetches
+    float lam, clip, damping, negligible, category_dropout
+    bint adds_noise, needs_clean_pass, prefetches
     vec* rate  # One vector: each lane's learning rate.
     # A value per output. The VMSE bracket is bracket_base + bracket_slope * e**2.
     vec* bracket_base
@@ -53,6 +53,7 @@ cdef struct Learner:
     # A value per dense input.
     vec* sigma
     uvec* noise_keys
+    uvec* dropout_keys  # One for each categorical term.
     # A value per first-layer term.
     vec* term_rates
     # The first layer's last update, spare terms times delta, is still to be applied.
@@ -63,10 +64,18 @@ cdef struct Learner:
 
 
 cdef inline void perturb(Network* net, Learner* learner, uint32_t step) noexcept nogil:
-    """x becomes x + eta."""
+    """x becomes x + eta, and some categories drop out."""
+    cdef float dropout = learner.category_dropout
     cdef Py_ssize_t j
-    for j in range(net.n_dense_vecs):
-        net.terms[j] = net.terms[j] + learner.sigma[j] * normal(learner.noise_keys[j], step)
+    if learner.adds_noise:
+        for j in range(net.n_dense_vecs):
+            net.terms[j] = net.terms[j] + learner.sigma[j] * normal(learner.noise_keys[j], step)
+    if dropout:
+        for j in range((net.n_categorical + LANES - 1) // LANES):
+            net.category_values[j] = if_less(
+                uniform(learner.dropout_keys[j], step), splat(dropout),
+                splat(0), splat(1 / (1 - dropout)),
+            )
 
 
 cdef inline vec set_output_delta(Network* net, Learner* learner, Layout layout) noexcept nogil:
@@ -152,7 +161,9 @@ cdef inline void forward_passes(
     cdef bint is_clean_pass = learner.needs_clean_pass
     cdef Py_ssize_t k
     while True:
-        if learner.perturbs and not is_clean_pass:
+        if is_clean_pass:
+            keep_categories(net)
+        else:
             perturb(net, learner, step)
         if learner.update_is_pending:
             # The last update rides on this forward pass, so the weights are read only once.
@@ -250,10 +261,14 @@ cdef class Trainer(Team):
         cdef Learner* learner = &self.learner
         cdef Network* net = &self.net
         cdef Py_ssize_t n_outputs = net.layers[net.n_layers - 1].n_units
-        learner.perturbs = rule.sigma is not None
+        learner.adds_noise = rule.sigma is not None
         learner.lam, learner.clip, learner.damping = rule.lam, rule.clip, rule.damping
         learner.negligible = rule.negligible
-        learner.needs_clean_pass = learner.perturbs and rule.lam != 1
+        require(0 <= rule.category_dropout < 1, "category_dropout")
+        learner.category_dropout = rule.category_dropout if net.n_categorical else 0
+        learner.needs_clean_pass = rule.lam != 1 and (
+            learner.adds_noise or learner.category_dropout > 0
+        )
         self.nu, self.tol, self.patience = rule.nu, rule.tol, rule.patience
         self.rate_factor = rate_factor(net.link) / max(1.0, rule.lam)
 
@@ -265,7 +280,8 @@ cdef class Trainer(Team):
         learner.clean_output = self.buffer(n_outputs)
         learner.sigma = self.buffer(net.n_dense)
         learner.noise_keys = <uvec*>self.buffer(net.n_dense)
-        if learner.perturbs:
+        learner.dropout_keys = <uvec*>self.buffer(net.n_categorical)
+        if learner.adds_noise:
             self.noise_sources = rule.noise_sources
             require(len(rule.sigma) == len(rule.noise_sources) == net.n_dense, "sigma")
             self.spread(rule.sigma, learner.sigma)
@@ -329,11 +345,14 @@ cdef class Trainer(Team):
             shuffle(rows, learner.n_steps, seed, &self.orders[lane, 0])
 
             seed = draw(self.seeds[member], NOISE + streams)
-            if learner.perturbs:
+            if learner.adds_noise:
                 for k in range(self.net.n_dense):
                     (<uint32_t*>learner.noise_keys)[k * team_size + lane] = (
                         <uint32_t>draw(seed, self.noise_sources[k])
                     )
+            for k in range(self.net.n_categorical):
+                # Counted from the sequence's end, which no source of noise reaches.
+                (<uint32_t*>learner.dropout_keys)[k] = <uint32_t>draw(seed, -2 - k)
 
             for k in range(self.mse.shape[2]):
                 mse = self.mse[member, epoch - 1, k] if epoch else self.previous_mse[member, k]

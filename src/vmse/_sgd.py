@@ -32,6 +32,8 @@ class Rule:
     snapshot_steps: int = 512  # Between the snapshots that are averaged.
     tol: float = 0.0
     patience: int = 0  # If not 0, stop after so many epochs in which MSE gains less than `tol`.
+    # In each step a categorical term is 0 with this probability p, and otherwise 1 / (1 - p).
+    category_dropout: float = 0.0
 
 
 def draw_seeds(random_state: Seed, n: int) -> Seeds:

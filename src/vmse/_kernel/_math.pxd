@@ -1,6 +1,8 @@
 """Elementary functions of vectors. The polynomials are Chebyshev fits."""
 
-from vmse._kernel._vec cimport from_bits, splat, splat_bits, to_bits, to_float, uvec, vec, vmax, vmin
+from vmse._kernel._vec cimport (
+    from_bits, splat, splat_bits, to_bits, to_float, uvec, vec, vmax, vmin,
+)
 
 
 cdef inline vec clamp(vec x, float low, float high) noexcept nogil:

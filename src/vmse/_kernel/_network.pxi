@@ -43,6 +43,7 @@ cdef struct Network:
     # The first layer's inputs: dense inputs, then hats level by level, then categories.
     vec* terms
     vec* spare_terms  # The last example's until its update is applied, and then the next one's.
+    vec* category_values  # 1, unless perturbed.
     bint has_lookups
     Py_ssize_t n_hat_levels
     Py_ssize_t hat_columns[MAX_HAT_LEVELS]
@@ -87,6 +88,12 @@ cdef inline vec target(Network* net, Py_ssize_t k, Layout layout) noexcept nogil
     return label_as_target(label, net.unit_numbers[k])
 
 
+cdef inline void keep_categories(Network* net) noexcept nogil:
+    cdef Py_ssize_t j
+    for j from 0 <= j < net.n_categorical by LANES:
+        net.category_values[j // LANES] = splat(1)
+
+
 cdef inline void look_up_rows(Network* net) noexcept nogil:
     """Appends the hats and the categories to the terms, each with its weight row.
 
@@ -111,7 +118,7 @@ cdef inline void look_up_rows(Network* net) noexcept nogil:
         first_row += net.hat_columns[level] << level
     for j from 0 <= j < net.n_categorical by LANES:
         code = clamp((<const vec*>(codes + j))[0], 0, net.n_category_rows - 1)
-        (<vec*>(terms + n_terms + j))[0] = splat(1)
+        (<vec*>(terms + n_terms + j))[0] = net.category_values[j // LANES]
         (<uvec*>(offsets + n_terms + j))[0] = (to_integer(code) + splat_bits(first_row)) * stride
 
 
@@ -227,6 +234,8 @@ cdef class Team:
         net.unit_numbers = self.buffer(n_columns)
         for i in range(self.count_vecs(n_columns) * LANES):
             (<float*>net.unit_numbers)[i] = i // net.team_size
+        net.category_values = self.buffer(net.n_categorical)
+        keep_categories(net)
         self.lay_out(architecture)
         if net.team_size > 1:
             net.layers.matrix.in_panels = True

@@ -27,13 +27,16 @@ cdef inline Py_ssize_t to_index(uint32_t bits, Py_ssize_t size) noexcept nogil:
     return (<uint64_t>bits * <uint64_t>size) >> 32
 
 
-cdef inline vec normal(uvec keys, uint32_t step) noexcept nogil:
-    """One standard normal number for each key, by hashing the key with the step."""
+cdef inline vec uniform(uvec keys, uint32_t step) noexcept nogil:
+    """One odd multiple of 2**-24 below 1 for each key, by hashing the key with the step."""
     cdef uvec h = keys + splat_bits(step * 0x9E3779B9U)
     h = (h ^ (h >> splat_bits(16))) * splat_bits(0x7FEB352DU)
     h = (h ^ (h >> splat_bits(15))) * splat_bits(0x846CA68BU)
-    cdef vec odd = to_float((h >> splat_bits(8)) | splat_bits(1))
-    return normal_quantile(odd * splat(1.0 / 8388608) - splat(1))
+    return to_float((h >> splat_bits(8)) | splat_bits(1)) * splat(1.0 / 16777216)
+
+
+cdef inline vec normal(uvec keys, uint32_t step) noexcept nogil:
+    return normal_quantile(uniform(keys, step) * splat(2) - splat(1))
 
 
 cdef inline void list_rows(const uint8_t* counts, Py_ssize_t n_rows, int32_t* rows) noexcept nogil:
