@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.metrics import root_mean_squared_error as rmse
 
 from vmse import KernelSmoother
 from vmse._smoother import _survey, _system
@@ -81,7 +82,7 @@ def test_one_open_setting_minimises_leave_one_out(given, name, grid):
 def test_large_data_is_tuned_well(n, n_columns, error):
     curve = "doppler" if n_columns == 1 else "sine"
     X, y = noisy(curve, n, n_columns)
-    assert np.std(KernelSmoother().fit(X, y).predict(X) - CURVES[curve](X[:, 0])) < error
+    assert rmse(KernelSmoother().fit(X, y).predict(X), CURVES[curve](X[:, 0])) < error
 
 
 def test_the_curve_does_not_jump_where_the_method_changes(monkeypatch):
@@ -97,7 +98,7 @@ def test_tuning_widens_sigma_to_stay_within_the_rank_limit(monkeypatch):
     monkeypatch.setattr(_system, "rank_limit", lambda n_points: 150)
     monkeypatch.setattr(_survey, "_MOST_SCATTERED_POINTS", 300)
     X, y = noisy("sine", 1000, 3)
-    assert np.std(KernelSmoother().fit(X, y).predict(X) - np.sin(6 * X[:, 0])) < 0.12
+    assert rmse(KernelSmoother().fit(X, y).predict(X), np.sin(6 * X[:, 0])) < 0.12
 
 
 @pytest.mark.parametrize(
