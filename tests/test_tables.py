@@ -125,7 +125,7 @@ def test_only_categories():
 def test_an_unseen_category_is_a_rare_one():
     names = np.where(gaps, [f"rare {i}" for i in range(N)], colours)
     model = fit(pd.DataFrame({"name": names}), np.where(gaps, 5, by_colour))
-    unseen, rare = model.predict(pd.DataFrame({"name": ["new", names[gaps][0]]}))
+    unseen, rare, _ = model.predict(pd.DataFrame({"name": ["new", names[gaps][0], "red"]}))
     assert unseen == rare == pytest.approx(5, abs=0.2)
 
 
@@ -187,23 +187,6 @@ def test_the_signal_survives_any_scale(column):
 @given(arrays(float, (12, 2), elements=st.floats(allow_infinity=False)))
 def test_any_finite_or_missing_values_give_finite_predictions(X):
     assert np.isfinite(fit(X[:8], y[:8]).predict(X)).all()
-
-
-@pytest.mark.parametrize(
-    "cells",
-    [
-        ["unknown", *signal[1:]],
-        [f"{1000 * x:.2f}".replace(".", ",") for x in signal],
-        [f"${5000 * abs(x):,.2f}" for x in signal],
-        [f"{i % 12 + 1:02}/{i % 11 + 1:02}/2024" for i in range(N)],
-    ],
-    ids=["stray word", "decimal comma", "currency", "day or month first"],
-)
-def test_text_that_is_nearly_numbers_is_not_silently_categories(cells):
-    table = pd.DataFrame({"x": cells})
-    with pytest.raises(ValueError, match="Column 'x' of X looks like numbers or dates"):
-        fit(table)
-    assert "x" in fit(table, categorical_features=["x"]).categories_
 
 
 @pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table])

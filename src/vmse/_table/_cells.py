@@ -1,11 +1,11 @@
-"""What a table's cells mean: missing values, numbers, times and category levels."""
+"""What single cells hold, whatever column they are in: gaps, text, numbers and times."""
 
 import datetime as dt
-import re
+import unicodedata
 from collections import defaultdict
 from decimal import Decimal
 from itertools import count
-from math import isfinite, nan
+from math import nan
 from numbers import Real
 from typing import Any
 
@@ -15,33 +15,62 @@ from numpy.typing import NDArray
 
 from vmse._networks import Floats
 
-MISSING_MARKS = frozenset(["", "?", "-", "na", "n/a", "nan", "null", "none"])
+# In lower case. A fitted model keeps its own copy.
+MISSING_WORDS = (
+    *("", "?", "-", "--", ".", "na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "none"),
+    *("missing", "<na>", "(null)", "\\n", "#n/a", "#na", "#null!", "#div/0!", "#value!"),
+)
+TRUTH_WORDS = {"true": 1, "false": 0}
 NUMBERS: tuple[Any, ...] = (Real, Decimal, np.bool_)
 TIMES = (dt.date, dt.time, dt.timedelta, np.datetime64, np.timedelta64)
-# Such as 1.5, 1,234.50, $12, 7,5 %, 2024-02-01 or 01/02/2024 09:30.
-LOOKS_MEASURED = re.compile(
-    r"[$€£]?-?(\d{1,3}([., ]\d{3})*|\d+)([.,]\d+)?(e[-+]\d+)? ?[%€]?"
-    r"|(\d{4}[/.-]\d\d?[/.-]\d\d?|\d\d?[/.-]\d\d?[/.-](\d\d){1,2})([ T].*)?"
-)
 EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 MICROSECOND = dt.timedelta(microseconds=1)
+# Typographic quotes and dashes, and marks that have no width.
+_PLAIN_MARKS = str.maketrans(
+    "\u2018\u2019\u201c\u201d\u2010\u2013\u2014\u2212", "''\"\"----", "\u200b\ufeff"
+)
 
 
 def is_missing(value: Any) -> bool:
-    return value is None or value is getattr(get_pandas(), "NA", None) or bool(value != value)
+    if value is None or value is np.ma.masked or value is getattr(get_pandas(), "NA", None):
+        return True
+    return bool(value != value)
 
 
-def to_number(value: Any) -> float:
-    """A cell as a number. Times count microseconds, dates from 1970 in UTC."""
-    if isinstance(value, str):
-        if value.strip().lower() in MISSING_MARKS:
-            return nan
-        try:
-            return float(value)
-        except ValueError:
-            value = dt.datetime.fromisoformat(value.strip())
-    if is_missing(value):
-        return nan
+def is_number(value: Any) -> bool:
+    """NumPy counts its durations among the integers."""
+    return isinstance(value, NUMBERS) and not isinstance(value, np.timedelta64)
+
+
+def tidy(value: Any) -> Any:
+    """Text without the differences that a reader cannot see. Other values are left alone."""
+    if isinstance(value, bytes):
+        value = value.decode(errors="surrogateescape")
+    if not isinstance(value, str):
+        return value
+    if not value.isascii():
+        value = unicodedata.normalize("NFKC", value).translate(_PLAIN_MARKS)
+    return " ".join(value.split())
+
+
+def is_gap(tidied: Any, missing_words: tuple[str, ...]) -> bool:
+    return tidied.lower() in missing_words if isinstance(tidied, str) else is_missing(tidied)
+
+
+def plain_number(text: str) -> int | float | None:
+    """What text such as 7, -1.5e3 or True stands for. Integers keep every digit."""
+    if "_" in text:  # Python would read the code 1_2 as 12.
+        return None
+    try:
+        return int(text) if text.lstrip("+-").isdecimal() else float(text)
+    except ValueError:
+        return TRUTH_WORDS.get(text.lower())
+
+
+def microseconds(value: Any) -> float:
+    """A duration's length, a time's since midnight, or a date's since 1970 in UTC."""
+    if hasattr(value, "to_timedelta64") and value.nanoseconds:
+        value = value.to_timedelta64()
     if isinstance(value, np.datetime64 | np.timedelta64):
         return float(to_microseconds(np.asarray(value)))
     if hasattr(value, "start_time"):  # A pandas Period.
@@ -52,59 +81,23 @@ def to_number(value: Any) -> float:
         if not isinstance(value, dt.datetime):
             value = dt.datetime.combine(value, dt.time())
         value = (value if value.tzinfo else value.replace(tzinfo=dt.UTC)) - EPOCH
-    return float(value // MICROSECOND if isinstance(value, dt.timedelta) else value)
+    return float(value // MICROSECOND)
 
 
 def to_microseconds(times: NDArray[Any]) -> Floats:
-    ticks = times.astype(f"{times.dtype.kind}8[us]").astype(np.int64)
-    return np.where(np.isnat(times), nan, ticks)
-
-
-def level_key(value: Any) -> str | None:
-    """What identifies a category, whatever its type: 7, 7.0 and "7" are one. None if missing."""
-    if isinstance(value, str):
-        return value
-    if is_missing(value):
-        return None
-    if isinstance(value, TIMES):
-        value = to_number(value)
-    if isinstance(value, NUMBERS):
-        return str(int(value)) if isfinite(value) and value == int(value) else repr(float(value))
-    return str(value)
+    """As `microseconds`. Durations keep their fractions, which float64 has no room for in dates."""
+    whole = times.astype(f"{times.dtype.kind}8[us]")
+    ticks = np.where(np.isnat(times), nan, whole.astype(np.int64))
+    if times.dtype == "m8[ns]":
+        ticks += (times - whole) / np.timedelta64(1, "us")
+    return ticks
 
 
 def factorize(cells: NDArray[Any]) -> tuple[list[Any], NDArray[np.intp]]:
     """The distinct values, and each cell's place among them."""
-    if cells.dtype.kind in "biufmM":
+    if cells.dtype.kind in "biufmM" and (len(cells) > 1 or cells.dtype.kind in "mM"):
         values, places = np.unique(cells, return_inverse=True)
         return (list(values) if cells.dtype.kind in "mM" else values.tolist()), places
     seen: defaultdict[Any, int] = defaultdict(count().__next__)
     places = np.fromiter(map(seen.__getitem__, cells.tolist()), np.intp, len(cells))
     return list(seen), places
-
-
-def are_levels(values: list[Any], n_rows: int, subject: str) -> bool:
-    """Whether a column with these distinct values holds categories, and not numbers or times."""
-    if all(isinstance(value, NUMBERS + TIMES) or is_missing(value) for value in values):
-        return False
-    texts = []
-    for value in values:
-        try:
-            if isfinite(to_number(value)):
-                texts.append(str(value))
-        except (TypeError, ValueError):
-            _refuse_if_nearly_numbers(values, value, subject)
-            return True
-    # Text that spells numbers or dates is read as such, unless it looks like integer codes.
-    return all(text.isdigit() for text in texts) and len(texts) <= max(10, n_rows // 10)
-
-
-def _refuse_if_nearly_numbers(values: list[Any], unreadable: Any, subject: str) -> None:
-    """Read as categories, measurements would silently lose their order, and most their signal."""
-    texts = [str(value).strip() for value in values[:: 1 + len(values) // 200]]
-    alike = [text for text in texts if LOOKS_MEASURED.fullmatch(text)]
-    if len(alike) >= max(20, 0.95 * len(texts)) and not all(text.isdigit() for text in alike):
-        raise ValueError(
-            f"{subject} looks like numbers or dates, but {unreadable!r} is neither a plain number "
-            "nor an ISO date. Convert the column, or name it in categorical_features."
-        )

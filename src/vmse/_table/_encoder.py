@@ -4,106 +4,104 @@ An encoded row holds the dense inputs of `Scales`, and then one weight-row numbe
 categorical column.
 """
 
-from collections.abc import Collection
-from dataclasses import dataclass
+import warnings
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
+from math import isnan
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from vmse._networks import Examples
-from vmse._table._cells import level_key
+from vmse._table._cells import is_gap, tidy
+from vmse._table._columns import CategoricalColumn, Column, NumberedColumn, UnusedColumn
+from vmse._table._columns._choice import choose_column
 from vmse._table._layout import RowLayout
+from vmse._table._names import Names, fitted_names
+from vmse._table._numeric import NumberReader
 from vmse._table._reader import Selection, Table
 from vmse._table._scales import Scales
 
-MAX_LEVELS = 10_000  # A column's rarer levels share one weight row.
-
-
-@dataclass(frozen=True, eq=False)
-class CategoricalColumn:
-    """Level i has weight row i + 1. Row 0 serves every rare or unseen level."""
-
-    column: int
-    levels: tuple[Any, ...]  # None stands for a missing value.
-
-    @classmethod
-    def fit(cls, table: Table, column: int, rows: Selection) -> Self:
-        values, places = table.levels(column)
-        counts: dict[str | None, int] = {}
-        spellings: dict[str | None, Any] = {}
-        for value, n in zip(values, np.bincount(places[rows]).tolist(), strict=False):
-            key = level_key(value)
-            counts[key] = counts.get(key, 0) + n
-            spellings.setdefault(key, None if key is None else value)
-        # Ordered by content alone, so that neither dtype nor row order can change the model.
-        common = sorted(
-            (key for key, n in counts.items() if n > 1),
-            key=lambda key: (-counts[key], key is None, key or ""),
-        )
-        return cls(column, tuple(spellings[key] for key in common[:MAX_LEVELS]))
-
-    @cached_property
-    def _rows(self) -> dict[str | None, int]:
-        return {level_key(level): row for row, level in enumerate(self.levels, start=1)}
-
-    def rows_of(self, table: Table, first_row: int) -> NDArray[np.intp]:
-        values, places = table.levels(self.column)
-        return np.array([first_row + self._rows.get(level_key(v), 0) for v in values])[places]
+IDENTIFIER_SHARE = 0.9  # Of a column's cells, those whose values are too rare to learn.
 
 
 @dataclass(frozen=True, eq=False)
 class Encoder:
-    names: tuple[Any, ...] | None  # Of any type, unlike `feature_names_in_`.
-    numeric: tuple[int, ...]
-    scales: Scales  # Of the numeric columns.
-    categorical: tuple[CategoricalColumn, ...]
+    names: Names  # Of any type, unlike `feature_names_in_`.
+    reader: NumberReader
+    scales: Scales  # Of the reader's numbers.
 
     def __post_init__(self) -> None:
-        columns = [*self.numeric, *(c.column for c in self.categorical)]
-        if (
-            sorted(columns) != list(range(len(columns)))
-            or list(self.numeric) != sorted(self.numeric)
-            or len(self.numeric) != len(self.scales)
-            or (self.names is not None and len(self.names) != len(columns))
+        if len(self.reader.sources) != len(self.scales) or (
+            self.names is not None and len(self.names) != self.n_columns
         ):
             raise ValueError("The encoder does not cover each column once.")
 
     @classmethod
     def fit(cls, table: Table, marked: Collection[int], rows: Selection) -> Self:
         """Learns from `rows` alone. The `marked` columns are categories whatever their type."""
-        columns = range(table.n_columns)
-        categorical = [j for j in columns if j in marked or table.is_categorical(j, rows)]
-        numeric = tuple(sorted(set(columns) - set(categorical)))
-        return cls(
-            None if table.names is None else tuple(table.names),
-            numeric,
-            Scales.fit(table.numbers(numeric), rows),
-            tuple(CategoricalColumn.fit(table, j, rows) for j in categorical),
-        )
+        names = fitted_names(table)
+        kinds = tuple(choose_column(table, j, rows, j in marked) for j in range(table.n_columns))
+        reader, numbers = NumberReader(kinds).with_origins(table, rows)
+        encoder = cls(names, reader, Scales.fit(numbers, rows))
+        # `encode` will not see a column that only its infinities kept from being constant.
+        for place in np.flatnonzero(np.isin(reader.sources, encoder._idle)):
+            if np.isinf(numbers[rows, place]).any():
+                raise _infinity_in(table, reader.sources[place])
+        return encoder.without_idle()
+
+    def without(self, columns: Iterable[int]) -> Self:
+        """With these columns of X never read. The other inputs keep their order."""
+        kinds = list(self.columns)
+        dropped = [j for j in columns if not isinstance(kinds[j], UnusedColumn)]
+        if not dropped:
+            return self
+        for j in dropped:
+            kinds[j] = UnusedColumn(was_categorical=kinds[j].category is not None)
+        kept = np.flatnonzero(~np.isin(self.reader.sources, dropped))
+        reader = replace(self.reader, columns=tuple(kinds))
+        return replace(self, reader=reader, scales=self.scales.take(kept))
+
+    def without_idle(self) -> Self:
+        """Without the numeric columns that give no input."""
+        return self.without(self._idle)
+
+    @cached_property
+    def _idle(self) -> list[int]:
+        sources = self.reader.sources
+        idle = set(sources.tolist()) - set(sources[self.scales.sources].tolist())
+        return sorted(idle - self.categorical.keys())
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.reader.columns
 
     @property
     def n_columns(self) -> int:
-        return len(self.numeric) + len(self.categorical)
+        return len(self.columns)
+
+    @cached_property
+    def categorical(self) -> dict[int, CategoricalColumn]:
+        """By column of X, in the order of their places in the encoded row."""
+        return {j: kind.category for j, kind in enumerate(self.columns) if kind.category}
 
     @property
     def categories(self) -> dict[Any, tuple[Any, ...]]:
-        names = self.names or range(self.n_columns)
-        return {names[column.column]: column.levels for column in self.categorical}
-
-    @cached_property
-    def informative(self) -> list[CategoricalColumn]:
-        return [column for column in self.categorical if column.levels]
+        return {
+            name: kind.category.levels if kind.category else ()
+            for name, kind in zip(self.names or range(self.n_columns), self.columns, strict=True)
+            if kind.category or (isinstance(kind, UnusedColumn) and kind.was_categorical)
+        }
 
     @cached_property
     def layout(self) -> RowLayout:
-        dense = np.array(self.numeric, np.intp)[self.scales.sources]
+        dense = self.reader.sources[self.scales.sources]
         layout = RowLayout(
-            np.append(dense, [column.column for column in self.informative]).astype(np.intp),
+            np.append(dense, list(self.categorical)).astype(np.intp),
             self.scales.noise_scales,
             self.scales.hat_levels,
-            np.array([len(column.levels) + 1 for column in self.informative], np.intp),
+            np.array([len(column.levels) + 1 for column in self.categorical.values()], np.intp),
         )
         # A table with nothing to learn from still gets one input, which is always 0.
         return layout if len(layout.sources) else layout.with_dense(1)
@@ -111,11 +109,45 @@ class Encoder:
     def encode(self, table: Table, n_targets: int = 0) -> Examples:
         """All of the table's rows, with `n_targets` columns left free at the end."""
         examples = Examples.zeros(table.n_rows, len(self.layout.sources), n_targets)
-        infinite = self.scales.write(table.numbers(self.numeric), examples.values)
+        infinite = self.scales.write(self.reader.read(table), examples.values)
         if infinite >= 0:
-            raise ValueError(f"{table.name(self.numeric[infinite])} contains infinity.")
+            raise _infinity_in(table, self.reader.sources[infinite])
         first_row = 0
-        for slot, column in enumerate(self.informative, start=self.layout.n_dense):
-            examples.values[: table.n_rows, slot] = column.rows_of(table, first_row)
+        for slot, (j, column) in enumerate(self.categorical.items(), start=self.layout.n_dense):
+            examples.values[: table.n_rows, slot] = column.rows(table, j, first_row)
             first_row += len(column.levels) + 1
         return examples
+
+    def warn_of_lost_cells(self, table: Table) -> None:
+        """Names the identifiers in the training table, and lone words among its numbers."""
+        for j, kind in enumerate(self.columns):
+            if (isinstance(kind, UnusedColumn) and kind.is_identifier) or (
+                kind.category and kind.category.rare_share >= IDENTIFIER_SHARE
+            ):
+                warnings.warn(
+                    f"{table.name(j)} is taken for an identifier, since its values hardly repeat, "
+                    "and nothing is learned from those that do not. Drop the column or, if it "
+                    "holds measurements, convert it to numbers or dates.",
+                    stacklevel=4,
+                )
+            elif isinstance(kind, NumberedColumn) and (words := self._lone_words(kind, table, j)):
+                warnings.warn(
+                    f"{table.name(j)} holds {words[0]!r} among its numbers. That is read as a "
+                    "missing number; correct the cell if it stands for a known one.",
+                    stacklevel=4,
+                )
+
+    def _lone_words(self, kind: NumberedColumn, table: Table, column: int) -> list[Any]:
+        missing_words = self.reader.missing_words
+        return [
+            value
+            for value in table.distinct(column)[0]
+            if isnan(kind.read_cell(value, missing_words))
+            and not (is_gap(tidy(value), missing_words) or kind.category.row_of(value))
+        ]
+
+
+def _infinity_in(table: Table, column: int) -> ValueError:
+    return ValueError(
+        f"{table.name(int(column))} contains infinity. Replace it with a number or with NaN."
+    )

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
@@ -15,8 +16,43 @@ from vmse._table._reader import Selection, Table
 MAX_CLASSES = 10_000
 
 
+def _has_gaps(entries: Any) -> bool:
+    """Asks the container where it can, since conversion may turn its gaps into values."""
+    if is_pandas_dataframe(entries) or is_pandas_series(entries):
+        return bool(entries.isna().to_numpy().any())
+    if hasattr(entries, "to_pylist"):  # PyArrow
+        if hasattr(entries, "columns"):
+            return any(map(_has_gaps, entries.columns))
+        if entries.null_count or hasattr(entries.type, "index_type"):
+            return None in entries.to_pylist()
+    if np.ma.is_masked(entries):
+        return True
+    array = _as_array(entries)
+    if array.dtype.kind in "fmM":
+        return bool(np.isnan(array).any())
+    return array.dtype.kind in "OT" and any(
+        is_missing(entry) for entry in array.flat if type(entry) is not str and np.ndim(entry) == 0
+    )
+
+
+def _refuse_gaps(name: str, entries: Any) -> None:
+    if _has_gaps(entries):
+        raise ValueError(
+            f"{name} contains NaN or another missing value. Fill it in, or leave out its row."
+        )
+
+
+def _as_array(entries: Any) -> NDArray[Any]:
+    array = np.asarray(entries)
+    if array.dtype.kind in "SU" and isinstance(entries, list | tuple):
+        return np.array(entries, object)  # Or NumPy would turn NaN into the text "nan".
+    return array
+
+
 def read_weights(name: str, weights: ArrayLike | None, n_rows: int) -> Floats:
     """Finite, non-negative weights, the largest of which is 1."""
+    if weights is not None:
+        _refuse_gaps(name, weights)
     try:
         values = np.asarray(1.0 if weights is None else weights, np.float64)
     except (TypeError, ValueError) as error:
@@ -40,19 +76,20 @@ def _check_length(name: str, values: NDArray[Any], table: Table) -> None:
 
 def read_groups(groups: ArrayLike, table: Table, rows: Selection) -> NDArray[np.intp]:
     """Numbers the groups in order of appearance, so that their labels' type cannot matter."""
-    labels = np.asarray(groups)
+    labels = _as_array(groups)
     _check_length("groups", labels, table)
     if labels.size != len(labels):
         raise ValueError(f"groups must be one label a row; got shape {labels.shape}.")
+    if _has_gaps(groups):
+        raise ValueError("groups contains a missing value. Give every row a group.")
     values, places = factorize(labels.ravel()[rows].astype(object))
-    if any(map(is_missing, values)):
-        raise ValueError("groups contains a missing value.")
     if len(values) < 2:
         raise ValueError("groups must hold at least 2 groups, so that one can be left out.")
     return places
 
 
 def read_numbers(name: str, y: Any, table: Table) -> Floats:
+    _refuse_gaps(name, y)
     try:
         values = check_array(
             y, ensure_2d=False, dtype=np.float64, ensure_all_finite=False, input_name=name
@@ -60,22 +97,19 @@ def read_numbers(name: str, y: Any, table: Table) -> Floats:
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be numbers, with none missing: {error}") from error
     _check_length(name, values, table)
-    if not np.isfinite(values).all() or np.ma.is_masked(y):
+    if not np.isfinite(values).all():
         raise ValueError(f"{name} contains {'infinity' if np.isinf(values).any() else 'NaN'}.")
     return values
 
 
 def read_labels(name: str, y: Any, table: Table) -> tuple[NDArray[Any], NDArray[np.intp]]:
     """The sorted classes, and each row's place among them."""
-    labels = np.asarray(y)
-    if labels.dtype.kind == "U" and isinstance(y, list | tuple):
-        labels = np.array(y, object)  # Or NumPy would turn NaN into a class called "nan".
+    _refuse_gaps(name, y)
+    labels = _as_array(y)
     if labels.ndim != 1:
         labels = column_or_1d(labels, warn=True)
     _check_length(name, labels, table)
     values, places = factorize(labels) if labels.dtype.kind != "c" else ([], labels)
-    if any(map(is_missing, values)) or np.ma.is_masked(y):
-        raise ValueError(f"{name} contains NaN or another missing value.")
     if len({isinstance(value, str) for value in values}) > 1:
         raise ValueError(f"{name} mixes text and other labels.")
     if labels.dtype.kind in "fc" or (labels.dtype == object and isinstance(values[0], NUMBERS)):

@@ -1,0 +1,217 @@
+"""Takes columns out of each library's tables, touching none but those asked for."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from math import nan
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from narwhals import dependencies
+from numpy.typing import NDArray
+from sklearn.utils import check_array
+
+from vmse._networks import Floats
+from vmse._table._cells import factorize
+
+# Up to here, copying a frame's cells costs less than visiting its columns one by one.
+FEW_ROWS = 256
+EXACT_INTEGERS = 2**53  # Float64 holds every integer below this.
+_PLAIN_TYPES = {float, int, bool, type(None)}
+_NUMPY_DTYPES = {
+    **dict.fromkeys("biuf", nw.Float64()),
+    "M": nw.Datetime(),
+    "m": nw.Duration(),
+}
+
+
+class Container:
+    def __init__(self, source: Any, names: Sequence[Any] | None = None) -> None:
+        self.source, self.names = source, names
+        self.shape: tuple[int, int] = source.shape
+
+    @cached_property
+    def dtypes(self) -> list[Any]:
+        """Narwhals' type for each column."""
+        return nw.from_native(self.source, eager_only=True).schema.dtypes()
+
+    def cells(self, column: int) -> NDArray[Any]:
+        """The values as they are, to the last bit."""
+        raise NotImplementedError
+
+    def distinct(self, column: int) -> tuple[list[Any], NDArray[np.intp]]:
+        return factorize(self.cells(column))
+
+    def typed(self, column: int) -> NDArray[Any] | None:
+        """NumPy's numbers, dates in UTC or durations, if the column's type is such."""
+        cells = self.cells(column)
+        return cells if cells.dtype.kind in "biufmM" else None
+
+    def block(self, columns: NDArray[np.intp]) -> Floats | None:
+        """Several columns of plain numbers, where taking them together is quicker."""
+        return None
+
+
+class Array(Container):
+    @cached_property
+    def dtypes(self) -> list[Any]:
+        return [_NUMPY_DTYPES.get(self.source.dtype.kind, nw.Object())] * self.shape[1]
+
+    def cells(self, column: int) -> NDArray[Any]:
+        return self.source[:, column]
+
+    def block(self, columns: NDArray[np.intp]) -> Floats | None:
+        block = self.source if len(columns) == self.shape[1] else self.source[:, columns]
+        kind = block.dtype.kind
+        if kind in "biuf" or (kind == "O" and set(map(type, block.flat)) <= _PLAIN_TYPES):
+            return block.astype(np.float64, copy=False)
+        return None
+
+
+class StructuredArray(Container):
+    def __init__(self, source: NDArray[Any]) -> None:
+        self.source, self.names = source, source.dtype.names or ()
+        self.shape = len(source), len(self.names)
+
+    @cached_property
+    def dtypes(self) -> list[Any]:
+        fields = (self.source.dtype[column] for column in range(self.shape[1]))
+        return [_NUMPY_DTYPES.get(field.kind, nw.Object()) for field in fields]
+
+    def cells(self, column: int) -> NDArray[Any]:
+        return _unmasked(self.source[self.source.dtype.names[column]])
+
+
+class PandasFrame(Container):
+    @cached_property
+    def _copy(self) -> Array | None:
+        """All the cells of a short frame, unless the type that they share would change some."""
+        if self.shape[0] > FEW_ROWS:
+            return None
+        with np.errstate(invalid="ignore"):
+            array = self.source.to_numpy()
+        kind = array.dtype.kind
+        if kind in "mMc":
+            return None
+        # pandas casts a categorical's gaps to integers, and long integers to floats.
+        if (kind in "biu" and np.isnan(self.source.to_numpy(np.float64)).any()) or (
+            kind == "f" and _may_be_rounded(array)
+        ):
+            array = self.source.to_numpy(object)
+        return Array(array)
+
+    def cells(self, column: int) -> NDArray[Any]:
+        if self._copy:
+            return self._copy.cells(column)
+        series = self.source.iloc[:, column]
+        return (series if isinstance(series.dtype, np.dtype) else series.astype(object)).to_numpy()
+
+    def distinct(self, column: int) -> tuple[list[Any], NDArray[np.intp]]:
+        if not self._copy and (series := self.source.iloc[:, column]).dtype.name == "category":
+            codes, places = factorize(series.array.codes)
+            present = series.array.categories[[code for code in codes if code >= 0]]
+            return [None] * (len(codes) - len(present)) + present.tolist(), places
+        return super().distinct(column)
+
+    def typed(self, column: int) -> NDArray[Any] | None:
+        if self._copy:
+            return self._copy.typed(column)
+        series = self.source.iloc[:, column]
+        if series.dtype.kind in "biuf":
+            return series.to_numpy(np.float64, na_value=nan)
+        if hasattr(series.dtype, "pyarrow_dtype"):
+            return _typed_arrow(series.array.__arrow_array__())
+        return series.values if series.dtype.kind in "mM" else None
+
+    def block(self, columns: NDArray[np.intp]) -> Floats | None:
+        return self._copy.block(columns) if self._copy else None
+
+
+class PolarsFrame(Container):
+    def cells(self, column: int) -> NDArray[Any]:
+        return np.fromiter(self.source.to_series(column).to_list(), object, self.shape[0])
+
+    def typed(self, column: int) -> NDArray[Any] | None:
+        polars, series = dependencies.get_polars(), self.source.to_series(column)
+        dtype = series.dtype
+        if dtype.is_float() or dtype in (polars.Datetime, polars.Date, polars.Duration):
+            return series.to_numpy()
+        if dtype.is_numeric() or dtype == polars.Boolean:
+            return series.cast(polars.Float64).to_numpy()
+        return None
+
+    def block(self, columns: NDArray[np.intp]) -> Floats | None:
+        if self.shape[0] > FEW_ROWS // 16:
+            return None
+        frame = self.source
+        if len(columns) < self.shape[1]:
+            frame = type(frame)([frame.to_series(column) for column in columns.tolist()])
+        rows = frame.rows()
+        is_plain = all(set(map(type, row)) <= _PLAIN_TYPES for row in rows)
+        return np.array(rows, np.float64) if is_plain else None
+
+
+class ArrowTable(Container):
+    def cells(self, column: int) -> NDArray[Any]:
+        return np.fromiter(self.source.column(column).to_pylist(), object, self.shape[0])
+
+    def typed(self, column: int) -> NDArray[Any] | None:
+        return _typed_arrow(self.source.column(column))
+
+
+def _typed_arrow(cells: Any) -> NDArray[Any] | None:
+    types, dtype = dependencies.get_pyarrow().types, cells.type
+    if types.is_boolean(dtype):
+        return cells.cast("float64").to_numpy()
+    is_typed = types.is_primitive(dtype) and not (
+        types.is_time(dtype) or types.is_interval(dtype) or types.is_null(dtype)
+    )
+    return cells.to_numpy() if is_typed else None
+
+
+def open_container(X: Any) -> Container:
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind != "c":
+        return Array(X)
+    if dependencies.is_pandas_dataframe(X):
+        return PandasFrame(X, X.columns.tolist())
+    if dependencies.is_polars_dataframe(X):
+        return PolarsFrame(X, X.columns)
+    pyarrow = dependencies.get_pyarrow()
+    if pyarrow and isinstance(X, pyarrow.Table | pyarrow.RecordBatch):
+        return ArrowTable(pyarrow.table(X), X.schema.names)
+    if dependencies.is_dask_dataframe(X):
+        return open_container(X.compute())
+    if dependencies.is_into_dataframe(X):
+        frame = nw.from_native(X, eager_only=True)
+        is_wrapped = isinstance(X, nw.DataFrame)
+        return open_container(frame.to_native() if is_wrapped else frame.to_pandas())
+    if hasattr(X, "collect"):
+        raise TypeError("X is a lazy frame; call its collect() first.")
+    if isinstance(X, np.ndarray) and X.dtype.names and X.ndim == 1:
+        return StructuredArray(X)
+    return Array(_as_array(X), list(X.columns) if hasattr(X, "columns") else None)
+
+
+def _as_array(X: Any) -> NDArray[Any]:
+    if isinstance(X, list | tuple):
+        array = np.asarray(X)
+        # NumPy turns numbers beside text into text, and long integers beside floats into floats.
+        is_changed = array.dtype.kind in "SU" or (array.dtype == float and _may_be_rounded(array))
+        X = np.array(X, object) if is_changed else array
+    X = _unmasked(X)
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind != "c":
+        return X
+    return np.asarray(check_array(X, dtype=None, ensure_all_finite=False, input_name="X"))
+
+
+def _unmasked(cells: Any) -> Any:
+    if not isinstance(cells, np.ma.MaskedArray):
+        return cells
+    if not np.ma.is_masked(cells):
+        return cells.data
+    gap = np.array(None, cells.dtype if cells.dtype.kind in "fmM" else object)
+    return np.where(cells.mask, gap, cells.data)
+
+
+def _may_be_rounded(floats: NDArray[Any]) -> bool:
+    return floats.itemsize >= 8 and bool(np.count_nonzero(np.abs(floats) >= EXACT_INTEGERS))
