@@ -157,6 +157,7 @@ def test_groups_leave_the_bag_together(bootstrap):
     rng = np.random.default_rng(0)
     groups = np.repeat(np.arange(60), 10)
     fingerprints, luck = rng.normal(size=(60, 5))[groups], rng.normal(size=60)[groups]
+    fingerprints += 1e-3 * rng.normal(size=fingerprints.shape)
     model = fast(bootstrap=bootstrap, n_estimators=8)
     assert model.fit(fingerprints, luck).oob_score_ > 0.8
     assert model.fit(fingerprints, luck, groups=groups.astype(str)).oob_score_ < 0.2

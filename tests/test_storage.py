@@ -3,7 +3,10 @@ import io
 import json
 import os
 import pickle
+import pickletools
+import re
 import zipfile
+from dataclasses import make_dataclass, replace
 from decimal import Decimal
 from functools import cache
 from uuid import UUID
@@ -19,8 +22,10 @@ from saved_models import FIXTURES, MAKERS, TABLE, X, answers, y
 from sklearn.exceptions import NotFittedError
 
 import vmse
+from vmse._storage._schema import FORMAT_VERSION, RECORDS
 
 each_kind = pytest.mark.parametrize("kind", MAKERS)
+each_version = pytest.mark.parametrize("version", [1, FORMAT_VERSION])
 
 
 @cache
@@ -38,8 +43,11 @@ def round_trip(model, path):
     return vmse.load(path)
 
 
-def entries_of(kind):
-    with zipfile.ZipFile(FIXTURES / "version-1" / f"{kind}.vmse") as archive:
+def entries_of(kind, version=1, scratch=None):
+    if version != 1:
+        vmse.save(fitted(kind), scratch)
+    source = FIXTURES / "version-1" / f"{kind}.vmse" if version == 1 else scratch
+    with zipfile.ZipFile(source) as archive:
         return {name: archive.read(name) for name in archive.namelist()}
 
 
@@ -136,9 +144,15 @@ def test_damaged_bytes_give_an_error_or_the_intact_model(kind, path, where, junk
 
 
 @each_kind
-def test_no_array_of_the_wrong_shape_or_type_gets_through(kind, path):
-    entries = entries_of(kind)
-    wanted = answers(kind, vmse.load(FIXTURES / "version-1" / f"{kind}.vmse"))
+@each_version
+def test_no_array_of_the_wrong_shape_or_type_gets_through(kind, version, path):
+    entries = entries_of(kind, version, path)
+    write_entries(path, entries)
+    original = vmse.load(path)
+    wanted = answers(kind, original)
+    # Labels may have any type.
+    labels = re.search(rb'"classes_?": \["array", (\d+)', entries["model.json"])
+    labels = labels and f"{int(labels[1])}.npy"
     for name in entries.keys() - {"model.json"}:
         array = np.load(io.BytesIO(entries[name]))
         wrong = [array[None], np.atleast_1d(array)[..., 1:], np.zeros(array.shape, "m8[s]")]
@@ -149,8 +163,10 @@ def test_no_array_of_the_wrong_shape_or_type_gets_through(kind, path):
             except ValueError:
                 continue
             # What passes is only a report, such as the leverages; nothing is computed from it.
-            if model_uses := replacement.dtype == array.dtype:
-                assert_array_equal(answers(kind, model), wanted, err_msg=f"{name} {model_uses}")
+            if name == labels:
+                assert_array_equal(model.predict_proba(TABLE), original.predict_proba(TABLE))
+            else:
+                assert_array_equal(answers(kind, model), wanted, err_msg=name)
 
 
 def leaves(node):
@@ -161,10 +177,11 @@ def leaves(node):
 
 
 @each_kind
-@settings(max_examples=80)
+@each_version
+@settings(max_examples=60)
 @given(st.integers(0, 10**6), st.sampled_from([None, -1, 0, 3, 10**9, 0.5, "x", [], {}, ["eval"]]))
-def test_an_edited_document_gives_an_error_or_a_working_model(kind, path, where, junk):
-    entries = entries_of(kind)
+def test_an_edited_document_gives_an_error_or_a_working_model(kind, version, path, where, junk):
+    entries = entries_of(kind, version, path)
     document = json.loads(entries["model.json"])
     places = list(leaves(document))
     parent, key = places[where % len(places)]
@@ -227,3 +244,76 @@ def test_saving_over_a_file_keeps_its_permissions_and_links(tmp_path):
     assert link.is_symlink()
     assert real.stat().st_mode & 0o777 == 0o600
     assert isinstance(vmse.load(real), vmse.Bag)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="POSIX permissions and pipes")
+def test_save_replaces_only_a_plain_writable_file_and_names_the_users_path(tmp_path):
+    locked, pipe, folder = (tmp_path / name for name in ("locked", "pipe", "folder"))
+    locked.write_text("kept")
+    locked.chmod(0o444)
+    os.mkfifo(pipe)
+    folder.mkdir()
+    for target in locked, pipe, folder, tmp_path / "absent" / "model.vmse":
+        with pytest.raises(OSError, match=re.escape(repr(str(target)))):
+            vmse.save(fitted("bag"), target)
+    assert (locked.read_text(), pipe.is_fifo()) == ("kept", True)
+    assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_a_file_from_a_system_with_32_bit_integers_opens(path):
+    entries = entries_of("regressor")
+    for name in entries.keys() - {"model.json"}:
+        array = np.load(io.BytesIO(entries[name]))
+        entries[name] = as_npy(array.astype(np.int32) if array.dtype == np.int64 else array)
+    assert entries != entries_of("regressor")
+    write_entries(path, entries)
+    original = vmse.load(FIXTURES / "version-1" / "regressor.vmse")
+    assert_array_equal(answers("regressor", vmse.load(path)), answers("regressor", original))
+
+
+@each_kind
+def test_a_pickle_names_nothing_private_and_keeps_all_that_was_set(kind):
+    model = pickle.loads(pickle.dumps(fitted(kind)))
+    vars(model)["note"] = "mine"
+    data = pickle.dumps(model)
+    words = [word for _, word, _ in pickletools.genops(data) if isinstance(word, str)]
+    assert not [word for word in words if word.startswith("vmse.")]
+    assert pickle.loads(data).note == "mine"
+    assert_array_equal(answers(kind, pickle.loads(data)), answers(kind, fitted(kind)))
+
+
+class Subclass(vmse.VMSERegressor):
+    pass
+
+
+def test_a_subclass_and_its_generator_survive_pickling():
+    model = Subclass("fast", random_state=np.random.default_rng(0)).fit(X, y)
+    copy = pickle.loads(pickle.dumps(model))
+    assert type(copy) is Subclass
+    assert_array_equal(copy.predict(X), model.predict(X))
+    assert_array_equal(copy.fit(X, y).predict(X), model.fit(X, y).predict(X))
+
+
+def test_renaming_a_class_and_its_field_changes_only_the_schema(path, monkeypatch):
+    vmse.save(fitted("regressor"), path)
+    record = RECORDS["recipe"]
+    names = ["title" if key == "name" else key for key in record.fields]
+    kind = make_dataclass("Summary", names)
+    monkeypatch.setitem(RECORDS, "recipe", replace(record, kind=kind, renamed={"name": "title"}))
+    monkeypatch.setitem(RECORDS["regressor"].fields, "recipes", tuple)
+    titles = [recipe.title for recipe in vmse.load(path).recipes_]
+    assert titles == [recipe.name for recipe in fitted("regressor").recipes_]
+
+
+@pytest.mark.parametrize("kind", [vmse.VMSERegressor, vmse.VMSEClassifier])
+def test_only_the_out_of_bag_predictions_grow_with_the_rows(kind, path):
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(997, 3))
+    target = inputs[:, 0] + 2 * rng.normal(size=997)
+    model = kind(random_state=0).fit(inputs, target if kind is vmse.VMSERegressor else target > 0)
+    vmse.save(model, path)
+    with np.load(path) as archive:
+        arrays = [archive[name] for name in archive.files if name != "model.json"]
+    assert [a.size for a in arrays if 997 in a.shape] == [model.oob_prediction_.size]
+    others = np.concatenate([a.ravel() for a in arrays if a.dtype == "f8" and 997 not in a.shape])
+    assert not np.isin(abs(others), [abs(target), *np.atleast_2d(model.oob_prediction_.T)]).any()

@@ -73,10 +73,14 @@ def test_too_little_to_learn_from_is_refused():
 def test_a_few_rows_fit(n_rows, settings):
     for seed in range(5):
         for kind in VMSERegressor, VMSEClassifier:
-            model = kind(random_state=seed, n_jobs=1, **settings).fit(
-                X[:n_rows], np.arange(n_rows) % 2
-            )
-            assert np.abs(model.predict(X) - 0.5).max() < 5
+            target = 10 + np.arange(n_rows) % 2
+            model = kind(random_state=seed, n_jobs=1, **settings).fit(X[:n_rows], target)
+            if kind is VMSERegressor:
+                assert np.abs(model.predict(X[:n_rows]) - 10.5).max() < 1.2
+            else:
+                assert_allclose(model.predict_proba(X).sum(axis=1), 1)
+                # So few rows justify no certainty.
+                assert 0.02 < model.predict_proba(X)[:, 1].mean() < 0.98
 
 
 @pytest.mark.parametrize("constant", [0.0, 0.1, -1e300])

@@ -53,10 +53,15 @@ def test_sets_cover_and_grow_with_the_coverage():
 
 
 def test_the_quantile_is_the_conformal_one():
-    scores = Scores.of(rng.permutation(np.arange(1.0, 20))[:, None], None)
-    assert [scores.quantile(c)[0] for c in (0.01, 0.5, 0.9, 0.91, 0.95)] == [1, 10, 18, 19, 19]
+    values = rng.exponential(size=999)
+    scores = Scores.of(values[:, None], None)
+    for coverage in 0.1, 0.5, 0.9, 0.99:
+        share = np.sum(values <= scores.quantile(coverage)) / 1000
+        assert share == pytest.approx(coverage, abs=0.05 * (1 - coverage) ** 0.5)
+    assert values.max() <= scores.quantile(0.999) < 1.15 * values.max()
+    assert not np.isin(scores.ordered, values).any()
     weighted = Scores.of(np.arange(100.0)[:, None], np.repeat([9.0, 1.0], 50))
-    assert weighted.quantile(0.45)[0] == 25
+    assert weighted.quantile(0.45)[0] == pytest.approx(24.25, abs=0.01)
 
 
 def test_too_few_rows_for_the_coverage_is_a_clear_error():

@@ -2,11 +2,14 @@
 
 import os
 import signal
+import subprocess
+import sys
 import threading
 
 import joblib
 import numpy as np
 import pytest
+from joblib.parallel import ThreadingBackend
 from numpy.testing import assert_array_equal
 
 import vmse
@@ -53,6 +56,23 @@ def test_an_outer_parallel_loop_is_not_oversubscribed(backend):
     outer = joblib.Parallel(max(2, joblib.cpu_count()), backend=backend)
     assert outer(joblib.delayed(threads_for)(n) for n in (-1, 3)) == [1, 3]
     assert threads_for(-1) == joblib.cpu_count()
+
+
+def test_a_sequential_backend_gets_no_threads():
+    with joblib.parallel_config(backend="sequential"):
+        assert [threads_for(n) for n in (-1, 3, None)] == [1, 1, 1]
+
+
+@pytest.mark.parametrize(("value", "wanted"), [("", 1), ("2,1", 2), (" 3", 3), ("0", 1)])
+def test_a_process_takes_its_share_however_that_is_spelled(value, wanted, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", value)
+    with joblib.parallel_config(backend=ThreadingBackend(nesting_level=1)):
+        assert threads_for(-1) == wanted
+
+
+def test_a_quiet_fit_never_imports_the_bar_that_warns_in_notebooks():
+    code = "import sys, vmse; vmse.VMSERegressor; sys.exit('tqdm.auto' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 @pytest.fixture
@@ -103,3 +123,27 @@ def test_a_dask_fit_survives_the_loss_of_a_worker(client, monkeypatch, which):
     with joblib.parallel_config(backend="dask"):
         assert_array_equal(fit_both(), wanted)
     assert victim not in client.run(os.getpid).values()
+
+
+def test_a_dask_task_keeps_to_its_one_thread(client):
+    def count():
+        with _parallel.Workers(-1, None) as workers:
+            return workers.count
+
+    assert client.submit(count).result() == 1
+
+
+def test_dask_obeys_submit_options_and_no_worker_drops_or_keeps_the_table(client):
+    def where(shared, poll):
+        return os.getpid(), id(shared)
+
+    address, pid = next(iter(client.run(os.getpid).items()))
+    with (
+        joblib.parallel_config(backend="dask", workers=[address]),
+        _parallel.Workers(-1, X) as workers,
+    ):
+        before = workers.map([where] * 4)
+        client.amm.run_once()
+        assert set(before + workers.map([where] * 4)) == {(pid, before[0][1])}
+    plugins = client.run(lambda dask_worker: list(dask_worker.plugins))
+    assert "vmse" not in str(plugins)

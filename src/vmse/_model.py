@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from vmse._losses import Calibration
 from vmse._networks import Examples, Floats, predict_in_blocks
 from vmse._table._encoder import Encoder
-from vmse._table._reader import Table
 from vmse._training._blend import Blend
+from vmse._training._ensemble import Ensemble
 from vmse._uncertainty import Intervals, Sets
 
 Calibrated = TypeVar("Calibrated", bound=Calibration)
@@ -21,25 +21,31 @@ Uncertain = TypeVar("Uncertain", Intervals, Sets)
 @dataclass(frozen=True, eq=False)
 class Model(Generic[Calibrated, Uncertain]):
     encoder: Encoder
-    blend: Blend
+    ensemble: Ensemble
     calibration: Calibrated
     uncertainty: Uncertain
 
     def __post_init__(self) -> None:
-        layout, calibration = self.encoder.layout, self.calibration
-        n_outputs, link = calibration.n_outputs, calibration.link
+        layout, n_outputs = self.encoder.layout, self.calibration.n_outputs
         if not (
-            self.blend.n_outputs == n_outputs
-            and all(predictor.suits(layout, n_outputs, link) for predictor in self.blend.predictors)
+            self.ensemble.suits(layout, n_outputs, self.calibration.link)
             and self.uncertainty.suits(layout, n_outputs)
         ):
             raise ValueError("The model's parts disagree about its columns or its outputs.")
 
     def predict(self, examples: Examples, rows: NDArray[np.int32]) -> Floats:
-        return self.calibration.apply(self.blend.predict(examples, rows))
+        return self.calibration.apply(self.ensemble.predict(examples, rows))
+
+    @property
+    def blend(self) -> Blend:
+        return self.ensemble.blend
 
     def on_rows(
-        self, table: Table, task: Callable[..., NDArray[Any]], n_jobs: int | None, axis: int = 0
+        self,
+        examples: Examples,
+        task: Callable[..., NDArray[Any]],
+        n_jobs: int | None,
+        axis: int = 0,
     ) -> NDArray[Any]:
-        """Encodes a table, and joins `task`'s results for blocks of its rows."""
-        return predict_in_blocks(task, self.encoder.encode(table), self.blend.cost, n_jobs, axis)
+        """Joins `task`'s results for blocks of the rows."""
+        return predict_in_blocks(task, examples, self.ensemble.cost, n_jobs, axis)

@@ -8,19 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vmse._checks import check_coverage
-from vmse._losses import Calibration, SquaredError, TargetScale
-from vmse._networks import Examples, Floats, Networks
+from vmse._losses import SquaredError, TargetScale
+from vmse._networks import Examples, Floats, Networks, Singles
 from vmse._out_of_bag import known_rows
-from vmse._parallel import Workers
 from vmse._sgd import Seeds
 from vmse._table._layout import RowLayout
-from vmse._training._efforts import QUICK
+from vmse._training._efforts import HELPER
 from vmse._training._problem import Problem
+from vmse._wild import tame_range
 
-NOISE = replace(
-    QUICK, name="noise", hidden_layer_sizes=(16,), max_epochs=12, learning_rate=0.01,
-    hat_levels=2, rare_boost=0, shrinkage=0, focus=0,
-)  # fmt: skip
+LEAST_BLOCK = 4
 LEAST_NOISE_ROWS = 30
 NOISE_ROWS = 20_000  # Enough to learn how the errors' size varies.
 NOISE_STEPS = 12_000  # For each member; a small table gets more epochs.
@@ -29,9 +26,12 @@ NOISE_FLOOR = 0.2  # Of the mean error: no interval is narrower than this share 
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """How badly each out-of-bag row was predicted."""
+    """How badly the out-of-bag rows were predicted, as a line through some of the quantiles.
 
-    ordered: Floats  # (rows, outputs), each column increasing.
+    Beside `oob_prediction_`, a row's own score would give away its target, so none is kept.
+    """
+
+    ordered: Floats  # (knots, outputs), each column increasing.
     ranks: Floats  # The weight of the rows up to each, on a scale that ends at their number.
 
     def __post_init__(self) -> None:
@@ -45,23 +45,41 @@ class Scores:
     @classmethod
     def of(cls, scores: Floats, weights: Floats | None) -> Self:
         """Rows whose score is NaN are left out."""
-        known = ~np.isnan(scores[:, 0])
+        known = known_rows(scores)
         order = np.argsort(scores[known], axis=0)
         weights = np.ones(len(order)) if weights is None else weights[known]
         ranks = np.cumsum(weights[order], axis=0) / weights.mean()
-        return cls(np.take_along_axis(scores[known], order, axis=0), ranks)
+        ordered = np.take_along_axis(scores[known], order, axis=0)
+        starts = _block_starts(len(order))
+        sizes = np.diff(starts, append=len(order))[:, None]
+        fraction, exponent = np.frexp(ordered[-1])
+        beyond_all = np.ldexp(np.ceil(16 * fraction) / 16, exponent)
+        return cls(
+            np.vstack(
+                [np.add.reduceat(ordered / sizes.repeat(sizes[:, 0], 0), starts), beyond_all]
+            ),
+            np.vstack([np.add.reduceat(ranks, starts) / sizes, ranks[-1]]),
+        )
 
     def quantile(self, coverage: float) -> Floats:
         coverage = check_coverage(coverage)
-        n_rows = len(self.ordered)
+        n_rows = round(self.ranks[-1, 0])
         rank = coverage * (n_rows + 1) - 1e-6
         if rank > n_rows:
             raise ValueError(
                 f"coverage={coverage} needs at least {ceil(coverage / (1 - coverage) - 1e-6)} "
                 f"out-of-bag rows, and this model has {n_rows}. Lower it, or fit on more rows."
             )
-        places = np.array([np.searchsorted(ranks[:-1], rank) for ranks in self.ranks.T])
-        return self.ordered[places, np.arange(len(places))]
+        lines = zip(self.ranks.T, self.ordered.T, strict=True)
+        return np.array([np.interp(rank, *line) for line in lines])
+
+
+def _block_starts(n_rows: int) -> NDArray[np.intp]:
+    """Cuts ordered rows into blocks, which shrink towards the end, where coverage is asked for."""
+    starts = [n_rows]
+    while starts[-1] >= LEAST_BLOCK:
+        starts.append(starts[-1] - max(min((n_rows - starts[-1]) // 3, n_rows // 30), LEAST_BLOCK))
+    return np.array([0, *starts[-2:0:-1]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +97,7 @@ class NoiseModel:
 
     @classmethod
     def fit(
-        cls, problem: Problem, outputs: Floats, sizes: Floats, seeds: Seeds
+        cls, problem: Problem, outputs: Singles, sizes: Floats, seeds: Seeds
     ) -> tuple[Self | None, Floats]:
         """The model, given rows enough, and each row's size from members that never saw it."""
         layout, training, n_outputs = problem.layout, problem.training, outputs.shape[1]
@@ -89,24 +107,21 @@ class NoiseModel:
         if problem.groups is not None:
             groups = np.unique(problem.groups[rows], return_inverse=True)[1]
         if len(rows) < LEAST_NOISE_ROWS or (groups is not None and not groups.any()):
-            return None, np.ones_like(outputs)
+            return None, np.ones_like(sizes)
         weights = None if training.weights is None else training.weights[rows]
-        mean = np.average(sizes[rows], axis=0, weights=weights) + 1e-30
-        relative = np.minimum(sizes[rows] / mean, 6) - 1
+        tame = np.minimum(sizes[rows], [tame_range(column)[1] for column in np.sort(sizes[rows].T)])
+        relative = np.minimum(tame / (np.average(tame, axis=0, weights=weights) + 1e-30), 6) - 1
         inputs = _insert(training.inputs[rows], layout.n_dense, outputs[rows])
-        loss = SquaredError(TargetScale.identity(n_outputs))
-        own = Problem(
-            layout.with_dense(n_outputs), loss, Examples.of(inputs, relative, weights), groups
-        )
-        recipe = replace(NOISE, max_epochs=max(2, min(NOISE.max_epochs, NOISE_STEPS // len(rows))))
-        learner = recipe.start(own, seeds, 1)
-        with Workers(1, own) as workers:
-            workers.train([learner], lambda: learner.consider_stopping(np.inf))
-        guesses = np.nan_to_num(learner.outputs.astype(np.float64))
+        loss = SquaredError(relative, weights)
+        examples = Examples.of(inputs, relative * loss.output_size, weights)
+        own = Problem(layout.with_dense(n_outputs), loss, examples, groups)
+        n_epochs = max(2, min(HELPER.max_epochs, NOISE_STEPS // len(rows)))
+        learner = replace(HELPER, max_epochs=n_epochs).train_alone(own, seeds)
+        guesses = np.nan_to_num(learner.oob_outputs(slice(None))) / np.float64(loss.output_size)
         slope = (guesses * relative).sum(axis=0) / ((guesses**2).sum(axis=0) + 1.0)
-        model = cls(learner.predictor(), slope.clip(0, 1.5), NOISE_FLOOR)
+        model = cls(learner.predictor(), slope.clip(0, 1.5) / loss.output_size, NOISE_FLOOR)
         fitted = np.full(outputs.shape, np.nan)
-        fitted[rows] = model._size(guesses)
+        fitted[rows] = model._size(guesses * loss.output_size)
         return model, fitted
 
     def _size(self, guesses: Floats) -> Floats:
@@ -118,7 +133,7 @@ class NoiseModel:
         return self._size(self.networks.predict(examples, np.arange(len(inputs), dtype=np.int32)))
 
 
-def _insert(inputs: NDArray[Any], n_dense: int, outputs: Floats) -> NDArray[Any]:
+def _insert(inputs: NDArray[Any], n_dense: int, outputs: NDArray[Any]) -> NDArray[Any]:
     return np.hstack([inputs[:, :n_dense], outputs, inputs[:, n_dense:]], dtype=np.float32)
 
 
@@ -131,9 +146,16 @@ class Intervals:
 
     @classmethod
     def fit(
-        cls, problem: Problem, scale: TargetScale, outputs: Floats, y: Floats, seeds: Seeds
+        cls,
+        problem: Problem,
+        scale: TargetScale,
+        outputs: Singles,
+        predictions: Floats,
+        y: Floats,
+        seeds: Seeds,
     ) -> Self:
-        errors = np.abs(y / scale.unit - scale.apply(outputs) / scale.unit)
+        with np.errstate(over="ignore"):
+            errors = np.minimum(np.abs(y / scale.unit - predictions / scale.unit), 1e300)
         noise, sizes = NoiseModel.fit(problem, outputs, errors, seeds)
         return cls(Scores.of(errors / sizes, problem.training.weights), noise)
 
@@ -156,9 +178,15 @@ class Sets:
 
     @classmethod
     def fit(
-        cls, problem: Problem, calibration: Calibration, outputs: Floats, y: Any, seeds: Seeds
+        cls,
+        problem: Problem,
+        calibration: Any,
+        outputs: Singles,
+        predictions: Floats,
+        y: Any,
+        seeds: Seeds,
     ) -> Self:
-        of_truth = np.take_along_axis(calibration.apply(outputs), y, axis=1)
+        of_truth = np.take_along_axis(predictions, y, axis=1)
         return cls(Scores.of(-of_truth, problem.training.weights))
 
     def suits(self, layout: RowLayout, n_outputs: int) -> bool:

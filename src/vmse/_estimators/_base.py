@@ -1,8 +1,7 @@
 """What the classifier and the regressor share: parameters, checks and the fit itself."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -19,31 +18,20 @@ from vmse._checks import (
     check_sigma,
     is_auto,
 )
+from vmse._estimators._rows import Observed, Rows
 from vmse._losses import Loss
 from vmse._model import Model
-from vmse._networks import Examples, Floats, predict_in_blocks
+from vmse._networks import Floats
 from vmse._parallel import check_n_jobs
 from vmse._pickling import Stored
 from vmse._sgd import Seed, draw_seeds
-from vmse._table._encoder import Encoder
-from vmse._table._names import marked_columns, read_columns, read_validation, record_columns
-from vmse._table._reader import Selection, Table
-from vmse._table._targets import read_groups
-from vmse._training._efforts import EFFORTS, plan
+from vmse._table._names import read_columns, read_validation, record_columns
+from vmse._table._reader import Table
+from vmse._training._efforts import EFFORTS
+from vmse._training._ensemble import Ensemble
 from vmse._training._problem import Problem
 from vmse._training._protocols import RecipeReport
-from vmse._training._search import Search
-
-
-class Rows(NamedTuple):
-    table: Table
-    y: NDArray[Any]  # (rows, targets)
-    weights: Floats
-
-    @property
-    def counted(self) -> Selection:
-        """The rows with any weight. The others have no influence at all."""
-        return slice(None) if self.weights.all() else np.flatnonzero(self.weights)
+from vmse._training._search import Settings
 
 
 class TableEstimator(Stored, BaseEstimator):
@@ -164,48 +152,41 @@ class TableEstimator(Stored, BaseEstimator):
         fit_uncertainty: Callable[..., Any],
     ) -> None:
         """Changes the estimator only at the end, so that a failure leaves it as it was."""
-        table, counted = training.table, training.counted
-        effort = check_option("effort", self.effort, EFFORTS)
-        given = self._given_settings(table.n_columns)
         check_n_jobs(self.n_jobs)
-        if np.count_nonzero(training.weights) < 2:
-            raise ValueError("Fitting needs at least 2 rows with a weight above 0; got 1 sample.")
-        group_numbers = None if groups is None else read_groups(groups, table, counted)
-
-        encoder = Encoder.fit(table, marked_columns(self.categorical_features, table), counted)
-        all_rows, examples = _encode(encoder, loss, training)
-        judged = _encode(encoder, loss, validation)[1] if validation else None
-        problem = Problem(encoder.layout, loss, examples, group_numbers, judged)
-
-        recipes = plan(effort, problem)
-        *seeds, spare_seeds = (
-            draw_seeds(int(root), given.get("n_estimators", 0) + 32)
-            for root in draw_seeds(self.random_state, len(recipes) + 1)
+        settings = Settings(
+            check_option("effort", self.effort, EFFORTS),
+            self._given_settings(training.table.n_columns),
+            int(draw_seeds(self.random_state, 1)[0]),
+            self.n_jobs,
+            self.verbose,
         )
-        search = Search(problem, given, self.verbose)
-        search.run(recipes, seeds, self.n_jobs)
+        observed = Observed(training, groups, self.categorical_features, loss)
+        encoder, y = observed.encoder, training.y[observed.rows]
+        judged = validation and validation.encode(encoder, loss)
+        problem = Problem(encoder.layout, loss, observed.examples, observed.groups, judged)
 
+        ensemble, search = Ensemble.fit(problem, y, settings)
         calibration = loss.calibrate(problem.judged, search.judged_outputs)
-        y = training.y[counted]
-        uncertainty = fit_uncertainty(problem, calibration, search.oob_outputs, y, spare_seeds)
-        model = Model(encoder, search.blend, calibration, uncertainty)
-        oob = of_counted = calibration.apply(search.oob_outputs)
-        if examples is not all_rows:
-            oob = predict_in_blocks(model.predict, all_rows, model.blend.cost, self.n_jobs)
-            oob[counted] = of_counted
-        score = loss.score(of_counted, y, training.weights[counted])
+        oob = calibration.apply(search.oob_outputs)
+        seeds = draw_seeds(settings.seed + 2, 4)
+        uncertainty = fit_uncertainty(problem, calibration, search.oob_outputs, oob, y, seeds)
+        model = Model(encoder, ensemble, calibration, uncertainty)
+        score = loss.score(oob, y, observed.weights)
+        oob = observed.for_each_row(
+            oob, lambda rows: model.on_rows(rows, model.predict, self.n_jobs)
+        )
 
-        record_columns(self, table)
+        record_columns(self, training.table)
         self._model, self.recipes_ = model, search.reports
         self.oob_prediction_, self.oob_score_ = oob, score
 
     def _on_rows(self, X: Any, task: Callable[..., NDArray[Any]], axis: int = 0) -> NDArray[Any]:
         table = read_columns(self, self._model.encoder.names, X)
-        return self._model.on_rows(table, task, self.n_jobs, axis)
+        return self._model.on_rows(self._model.encoder.encode(table), task, self.n_jobs, axis)
 
     def _member_outputs(self, X: Any) -> Floats:
         """Before calibration: (members, rows, outputs)."""
-        return self._on_rows(X, self._fitted.blend.predict_members, axis=1)
+        return self._on_rows(X, self._fitted.ensemble.predict_members, axis=1)
 
     def _check_state(self) -> None:
         """Raises unless what came from a file belongs together."""
@@ -217,12 +198,3 @@ class TableEstimator(Stored, BaseEstimator):
 def _check_sigma(sigma: ArrayLike, n_columns: int) -> float | Floats:
     sigmas = check_sigma(sigma, n_columns)
     return sigmas if np.ndim(sigma) else float(sigmas[0])
-
-
-def _encode(encoder: Encoder, loss: Loss, rows: Rows) -> tuple[Examples, Examples]:
-    """All rows, and those that count, with their weights unless these are all equal."""
-    examples = encoder.encode(rows.table, loss.n_targets)
-    examples.targets[rows.counted] = loss.targets(rows.y[rows.counted])
-    if np.ptp(rows.weights[rows.counted]):
-        examples = replace(examples, weights=rows.weights)
-    return examples, examples if rows.weights.all() else examples.take(rows.counted)

@@ -5,7 +5,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin
 
-from vmse._estimators._base import Rows, TableEstimator
+from vmse._estimators._base import TableEstimator
+from vmse._estimators._rows import Rows
 from vmse._losses import ClassCalibration, CrossEntropy
 from vmse._model import Model
 from vmse._networks import Floats
@@ -81,7 +82,7 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
         weights = read_weights("sample_weight", sample_weight, table.n_rows)
         factors = self._class_factors(classes, np.bincount(labels, weights))
         weights = read_weights("class_weight", weights * factors[labels], table.n_rows)
-        training = Rows(table, labels[:, None], weights)
+        training = Rows(table, labels[:, None], weights, sample_weight)
         loss = CrossEntropy(training.y, weights)
         validation = None
         if table_val is not None:

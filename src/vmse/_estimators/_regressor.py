@@ -5,7 +5,8 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
-from vmse._estimators._base import Rows, TableEstimator
+from vmse._estimators._base import TableEstimator
+from vmse._estimators._rows import Rows
 from vmse._losses import SquaredError, TargetScale
 from vmse._model import Model
 from vmse._networks import Examples, Floats
@@ -85,9 +86,9 @@ class VMSERegressor(RegressorMixin, TableEstimator):
         table, table_val = self._read_tables(X, y, X_val, y_val)
         y = read_numbers("y", y, table)
         weights = read_weights("sample_weight", sample_weight, len(y))
-        training = Rows(table, y.reshape(len(y), -1), weights)
+        training = Rows(table, y.reshape(len(y), -1), weights, sample_weight)
         counted = training.counted
-        loss = SquaredError(TargetScale.fit(training.y[counted], weights[counted]))
+        loss = SquaredError(training.y[counted], weights[counted])
         validation = None
         if table_val is not None:
             y_val = read_numbers("y_val", y_val, table_val).reshape(table_val.n_rows, -1)
@@ -115,8 +116,8 @@ class VMSERegressor(RegressorMixin, TableEstimator):
             return self._like_y(self._on_rows(X, model.predict))
 
         def with_spread(examples: Examples, rows: NDArray[np.int32]) -> Floats:
-            members = model.blend.predict_members(examples, rows)
-            mean = model.blend.predict(examples, rows)
+            members = model.ensemble.predict_members(examples, rows)
+            mean = model.ensemble.predict(examples, rows)
             variance = np.zeros_like(mean)
             for share, outputs in zip(model.blend.member_shares, members, strict=True):
                 variance += share * (outputs - mean) ** 2
@@ -136,10 +137,11 @@ class VMSERegressor(RegressorMixin, TableEstimator):
         reach = model.calibration.unit * model.uncertainty.scores.quantile(coverage)
 
         def bounds(examples: Examples, rows: NDArray[np.int32]) -> Floats:
-            outputs = model.blend.predict(examples, rows)
+            outputs = model.ensemble.predict(examples, rows)
             middle = model.calibration.apply(outputs)
             half_width = reach * model.uncertainty.sizes(examples.inputs[rows], outputs)
-            return np.stack([middle - half_width, middle + half_width], axis=1)
+            ends = np.stack([middle - half_width, middle + half_width], axis=1)
+            return model.calibration.bound(ends)
 
         return np.moveaxis(self._like_y(self._on_rows(X, bounds)), 1, -1)
 

@@ -1,7 +1,7 @@
 """What training asks of a loss, and prediction of its calibration."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from vmse._networks import Examples, Floats, Singles
 from vmse._out_of_bag import known_rows
 
+CLIP = 4.0
 MAX_CELLS = 400_000  # Rows times outputs: ample for a calibration's few parameters.
 
 
@@ -21,7 +22,7 @@ class Calibration(Protocol):
     @property
     def n_outputs(self) -> int: ...
 
-    def apply(self, outputs: Floats) -> Floats: ...
+    def apply(self, outputs: NDArray[Any]) -> Floats: ...
 
 
 class Loss(ABC):
@@ -38,6 +39,12 @@ class Loss(ABC):
     baseline: Floats  # The last layer's bias that gives the best output without any inputs.
     baseline_loss: float  # That output's mean row loss.
     negligible_error: float = 0.0  # A row with no larger residual is skipped in training.
+    output_size: float = 1.0  # Of a typical target.
+
+    @property
+    def clip(self) -> float:
+        """The largest error that a step follows."""
+        return CLIP * self.output_size
 
     @abstractmethod
     def targets(self, y: NDArray[Any]) -> NDArray[Any]: ...
@@ -55,8 +62,19 @@ class Loss(ABC):
     def strata(self, targets: Singles) -> NDArray[np.int16]:
         """A key for each row, on which folds are balanced."""
 
+    def drowned_outputs(self, judged: Examples, outputs: NDArray[Any]) -> NDArray[np.intp]:
+        """The outputs that would be learned better without the others, by `for_outputs`."""
+        return np.empty(0, np.intp)
+
+    def for_outputs(self, outputs: NDArray[np.intp]) -> Self:
+        raise NotImplementedError
+
+    def excess(self, outputs: NDArray[Any], y: NDArray[Any]) -> tuple[Floats, Floats] | None:
+        """What clipping hid of each row's error, if anything, and what its being wild hid."""
+        return None
+
     @abstractmethod
-    def calibrate(self, judged: Examples, outputs: Floats) -> Calibration:
+    def calibrate(self, judged: Examples, outputs: NDArray[Any]) -> Calibration:
         """Learns from the outputs for rows that their members never saw."""
 
     @abstractmethod
@@ -64,7 +82,9 @@ class Loss(ABC):
         """The estimator's own score, over the rows that have a prediction."""
 
 
-def sample_known(examples: Examples, outputs: Floats, limit: int) -> tuple[Singles, Floats, Floats]:
+def sample_known(
+    examples: Examples, outputs: NDArray[Any], limit: int
+) -> tuple[Singles, Floats, Floats]:
     """Targets, outputs and weights (of mean 1) of at most `limit` rows that have outputs."""
     rows = known_rows(outputs)
     if len(rows) > limit:

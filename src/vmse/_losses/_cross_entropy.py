@@ -37,10 +37,13 @@ class ClassCalibration:
     def n_outputs(self) -> int:
         return len(self.offsets)
 
-    def apply(self, outputs: Floats) -> Floats:
-        logs = np.log(outputs.T + self.floor)
+    def apply(self, outputs: NDArray[Any]) -> Floats:
         probabilities = np.zeros((len(outputs), len(self.is_trained)))
-        probabilities[:, self.is_trained] = _softmax(self.power * logs + self.offsets[:, None]).T
+        size = 1 + MAX_CELLS // self.n_outputs
+        for start in range(0, len(outputs), size):
+            logs = np.log(outputs[start : start + size].T + self.floor, dtype=np.float64)
+            calibrated = _softmax(self.power * logs + self.offsets[:, None])
+            probabilities[start : start + size, self.is_trained] = calibrated.T
         probabilities[np.isnan(outputs[:, 0])] = np.nan
         return probabilities
 
@@ -77,7 +80,7 @@ class CrossEntropy(Loss):
         is_right = predictions.argmax(axis=1) == y[:, 0]
         return mean_where_known(np.where(np.isnan(predictions[:, 0]), np.nan, is_right), weights)
 
-    def calibrate(self, judged: Examples, outputs: Floats) -> ClassCalibration:
+    def calibrate(self, judged: Examples, outputs: NDArray[Any]) -> ClassCalibration:
         n_classes = self.n_outputs
         targets, outputs, weights = sample_known(judged, outputs, max(MAX_CELLS // n_classes, 99))
         truth = targets[:, 0] == np.arange(n_classes)[:, None]

@@ -1,6 +1,7 @@
 """Numbers: the squared error of standardised targets."""
 
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,11 +11,16 @@ from vmse._losses._base import MAX_CELLS, Loss, sample_known
 from vmse._networks import Examples, Floats, Singles
 from vmse._out_of_bag import known_rows
 from vmse._table._scales import power_of_two_near
+from vmse._wild import FEW, tame_range
+
+TAIL_SHARE = 0.025
+FENCE = 3.0  # The body ends this many times its central range beyond that range.
+EASY = 1 / 3  # An output with less than this share of the mean loss is drowned by the others.
 
 
 @dataclass(frozen=True, eq=False)
 class TargetScale:
-    """y = unit * (offset + slope * output), for each output."""
+    """y = unit * (offset + slope * output), kept within `bounds`, for each output."""
 
     link: ClassVar[str] = "identity"
     loss_name: ClassVar[str] = "MSE / variance of y"
@@ -22,75 +28,135 @@ class TargetScale:
     unit: Floats
     offset: Floats
     slope: Floats
+    bounds: Floats  # (2, outputs)
 
     def __post_init__(self) -> None:
         parts = (self.unit, self.offset, self.slope)
-        if any(part.shape != (self.unit.size,) or not np.isfinite(part).all() for part in parts):
+        if (
+            any(part.shape != (self.unit.size,) or not np.isfinite(part).all() for part in parts)
+            or self.bounds.shape != (2, self.unit.size)
+            or not (self.bounds[0] <= self.bounds[1]).all()
+        ):
             raise ValueError("The targets' scales are inconsistent.")
-
-    @classmethod
-    def fit(cls, y: Floats, weights: Floats | None) -> Self:
-        unit = power_of_two_near(np.abs(y).max(axis=0))
-        # Measured from the first row, a constant y has exactly its own mean and no spread.
-        shifted = y / unit - y[0] / unit
-        mean = np.average(shifted, axis=0, weights=weights)
-        deviation = np.sqrt(np.average((shifted - mean) ** 2, axis=0, weights=weights))
-        return cls(unit, y[0] / unit + mean, deviation)
-
-    @classmethod
-    def identity(cls, n_outputs: int) -> Self:
-        return cls(np.ones(n_outputs), np.zeros(n_outputs), np.ones(n_outputs))
 
     @property
     def n_outputs(self) -> int:
         return len(self.unit)
 
-    def apply(self, outputs: Floats) -> Floats:
-        return self.unit * (self.offset + self.slope * outputs)
+    def apply(self, outputs: NDArray[Any]) -> Floats:
+        return self.bound(self.unit * (self.offset + self.slope * outputs))
+
+    def bound(self, y: Floats) -> Floats:
+        return np.minimum(np.maximum(y, self.bounds[0]), self.bounds[1])
 
 
 class SquaredError(Loss):
-    # The kernel doubles the squared error's step, as the papers do.
-    link, rate_factor = TargetScale.link, 0.5
+    """The targets' variances sum to 1, so that a step's size is free of their number.
 
-    def __init__(self, scale: TargetScale) -> None:
-        self.scale = scale
-        self.n_targets = self.n_outputs = scale.n_outputs
-        self.baseline, self.baseline_loss = np.zeros(self.n_outputs), self.n_outputs
+    They are scaled by the body of y, and errors are clipped, so that a tail cannot blur the body.
+    """
+
+    # The kernel doubles the squared error's step, as the papers do.
+    link, rate_factor, baseline_loss = TargetScale.link, 0.5, 1.0
+
+    def __init__(self, y: Floats, weights: Floats | None) -> None:
+        self._set_size(y.shape[1])
+        ordered = np.sort(y.T)
+        tame = np.transpose([tame_range(column) for column in ordered])
+        unit = power_of_two_near(np.abs(tame).max(axis=0))
+        trim = int(TAIL_SHARE * len(y))
+        low, high = ordered[:, [trim, -1 - trim]].T.clip(*tame) / unit
+        reach = np.where(high > low, FENCE * (high - low), np.inf)
+        # Measured from one of its values, a constant y has exactly its own mean and no spread.
+        body = (y.clip(*tame) / unit).clip(low - reach, high + reach) - low
+        mean = np.average(body, axis=0, weights=weights)
+        deviation = np.sqrt(np.average((body - mean) ** 2, axis=0, weights=weights))
+        unbounded = [[-np.inf], [np.inf]]
+        bounds = np.where([ordered[:, 0] >= 0, ordered[:, -1] <= 0], 0.0, unbounded)
+        self.scale = TargetScale(unit, low + mean, deviation / self.output_size, bounds)
+        self._tame = np.where(tame == ordered[:, [0, -1]].T, unbounded, self.targets(tame))
+
+    def _set_size(self, n_outputs: int) -> None:
+        self.n_targets = self.n_outputs = n_outputs
+        self.baseline = np.zeros(n_outputs)
+        self.output_size = n_outputs**-0.5
+
+    def for_outputs(self, outputs: NDArray[np.intp]) -> Self:
+        own, scale = copy(self), self.scale
+        own._set_size(len(outputs))
+        gain = own.output_size / self.output_size
+        own.scale = TargetScale(
+            scale.unit[outputs], scale.offset[outputs], scale.slope[outputs] / gain,
+            scale.bounds[:, outputs],
+        )  # fmt: skip
+        own._tame = gain * self._tame[:, outputs]
+        return own
 
     def targets(self, y: NDArray[Any]) -> NDArray[Any]:
         scale = self.scale
-        scores = (y / scale.unit - scale.offset) / np.where(scale.slope, scale.slope, 1)
+        with np.errstate(over="ignore"):
+            scores = (y / scale.unit - scale.offset) / np.where(scale.slope, scale.slope, 1)
         return scores.clip(-1e9, 1e9)
 
+    def _errors(self, outputs: NDArray[Any], targets: NDArray[Any]) -> NDArray[Any]:
+        """A wild target is met by any output between it and the last tame one."""
+        if np.isinf(self._tame).all():
+            return outputs - targets
+        tamed = targets.clip(*self._tame)
+        return outputs - outputs.clip(np.minimum(tamed, targets), np.maximum(tamed, targets))
+
     def residuals(self, outputs: NDArray[Any], targets: Singles) -> NDArray[Any]:
-        return outputs - targets
+        return self._errors(outputs, targets).clip(-self.clip, self.clip)
+
+    def _huber(self, outputs: NDArray[Any], targets: Singles) -> Floats:
+        """The loss whose gradient is the clipped error."""
+        errors = self._errors(outputs, targets).astype(np.float64)
+        clipped = errors.clip(-self.clip, self.clip)
+        return clipped * (2 * errors - clipped)
+
+    def row_losses(self, outputs: NDArray[Any], targets: Singles) -> Floats:
+        return self._huber(outputs, targets).sum(axis=1)
 
     def strata(self, targets: Singles) -> NDArray[np.int16]:
-        return (8 * targets[:, 0].clip(-99, 99)).astype(np.int16)
+        return (8 / self.output_size * targets[:, 0]).clip(-999, 999).astype(np.int16)
+
+    def drowned_outputs(self, judged: Examples, outputs: NDArray[Any]) -> NDArray[np.intp]:
+        targets, outputs, weights = sample_known(judged, outputs, MAX_CELLS)
+        losses = weights @ self._huber(outputs, targets)
+        return np.flatnonzero((losses < EASY * losses.mean()) & (self.scale.slope > 0))
+
+    def excess(self, outputs: NDArray[Any], y: NDArray[Any]) -> tuple[Floats, Floats] | None:
+        targets = self.targets(y)
+        outputs = np.where(np.isnan(outputs), targets, outputs)
+        errors = self._errors(outputs, targets)
+        excess = errors.clip(-self.clip, self.clip) - errors
+        wild = np.where(targets == targets.clip(*self._tame), 0, targets - outputs + errors)
+        return (excess, wild) if excess.any() or wild.any() else None
 
     def score(self, predictions: Floats, y: NDArray[Any], weights: Floats) -> float:
         """scikit-learn's R² takes longer to check its input than a fast fit can spare."""
-        known = known_rows(predictions)
-        y, weights = y[known] / self.scale.unit, weights[known]
-        unexplained = np.average((y - predictions[known] / self.scale.unit) ** 2, 0, weights)
+        known, unit = known_rows(predictions), power_of_two_near(np.abs(y).max(axis=0))
+        y, weights = y[known] / unit, weights[known]
+        unexplained = np.average((y - predictions[known] / unit) ** 2, 0, weights)
         y = y - y[0]
         total = np.average((y - np.average(y, 0, weights)) ** 2, 0, weights)
         return float(
             np.mean(np.where(total, 1 - unexplained / np.where(total, total, 1), unexplained == 0))
         )
 
-    def calibrate(self, judged: Examples, outputs: Floats) -> TargetScale:
-        """Removes the judged rows' mean error, which clipping can cause, and any clear tilt."""
+    def calibrate(self, judged: Examples, outputs: NDArray[Any]) -> TargetScale:
+        """Removes the judged rows' mean error, and any clear tilt."""
         targets, outputs, weights = sample_known(judged, outputs, MAX_CELLS)
+        if len(weights) < FEW:
+            return self.scale
         weights = weights[:, None] / len(weights)
         middle = (weights * outputs).sum(axis=0)
-        spread, errors = outputs - middle, targets - outputs
+        spread, errors = outputs - middle, -self._errors(outputs, targets)
         shift = (weights * errors).sum(axis=0)
         tilt = _beyond_doubt(weights, errors * spread) / ((weights * spread**2).sum(axis=0) + 1e-12)
         tilt = np.maximum(tilt, -1)
         offset = self.scale.offset + self.scale.slope * (shift - tilt * middle)
-        return TargetScale(self.scale.unit, offset, self.scale.slope * (1 + tilt))
+        return replace(self.scale, offset=offset, slope=self.scale.slope * (1 + tilt))
 
 
 def _beyond_doubt(weights: Floats, values: Floats) -> Floats:

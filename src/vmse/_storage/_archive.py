@@ -1,10 +1,13 @@
 """The container: an uncompressed ZIP file of one JSON document and NumPy arrays."""
 
+import errno
 import io
 import json
 import os
 import shutil
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from math import prod
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -24,18 +27,32 @@ def write_archive(
 ) -> None:
     document = {"format": "vmse", "version": version, "model": model}
     text = json.dumps(document, allow_nan=False).encode()
-    target = Path(path).resolve()
-    draft = target.with_name(f".vmse-{uuid4().hex}.tmp")
     try:
-        with open(draft, "xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
+        with _replacing(Path(path)) as file:
             with zipfile.ZipFile(file, "w") as archive:
                 archive.writestr(zipfile.ZipInfo(DOCUMENT), text)
                 for index, array in enumerate(arrays):
                     with archive.open(f"{index}.npy", "w", force_zip64=True) as entry:
                         npy.write_array(entry, array, version=(1, 0), allow_pickle=False)
             _check_sizes(file.tell(), len(text))
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from error
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    """A new file that takes the place of `path` once it is whole."""
+    target = path.resolve()
+    if path.exists() and not path.is_file():
+        raise OSError(errno.EISDIR if path.is_dir() else errno.EINVAL, "Not a regular file")
+    if path.exists() and not (os.access(target, os.W_OK) and target.stat().st_mode & 0o222):
+        raise OSError(errno.EACCES, "The file is read-only")
+    draft = target.with_name(f".vmse-{uuid4().hex}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)

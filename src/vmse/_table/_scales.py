@@ -15,9 +15,13 @@ from numpy.typing import NDArray
 from vmse._networks import Floats, Singles
 from vmse._table._reader import Selection
 from vmse._table._scaling import KNOTS, scale_columns
+from vmse._wild import FEW, tame_range
 
 HAT_LEVELS = 6
-SOFT_LIMIT = 12.0
+SOFT_LIMIT = 8.0
+WIDEST_SCORE = 20.0
+MOST_ODD_ROWS = 3
+ROUNDING = 2.0**-48
 RANK_DEVIATION = 12**-0.5
 BLOCK_CELLS = 10_000_000  # Scaled in one call, which Ctrl-C cannot interrupt.
 
@@ -29,18 +33,20 @@ def power_of_two_near(size: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Scales:
-    moments: Floats  # (columns, 4): a unit, the mean and deviation in that unit, the median.
+    # (columns, 6): a unit; the mean and deviation in that unit; the median; and the least and
+    # greatest standard score between which scores are linear.
+    moments: Floats
     knots: Floats  # (columns, KNOTS): increasing values, padded with the last.
     ranks: Floats  # (columns, KNOTS): their ranks, within [-0.5, 0.5].
     has_missing: NDArray[np.bool_]
-    soft_limit: float  # Standard scores bend towards plus or minus this.
+    soft_limit: float  # Beyond those, scores bend so as to go no further than this.
     most_hat_levels: int
 
     def __post_init__(self) -> None:
         n = len(self)
         shapes = [a.shape for a in (self.moments, self.knots, self.ranks, self.has_missing)]
         if (
-            shapes != [(n, 4), (n, KNOTS), (n, KNOTS), (n,)]
+            shapes != [(n, 6), (n, KNOTS), (n, KNOTS), (n,)]
             or not all(np.isfinite(a).all() for a in (self.moments, self.knots))
             or not all(a.flags.c_contiguous for a in (self.moments, self.knots, self.ranks))
             or (self.knots[:, 1:] < self.knots[:, :-1]).any()
@@ -57,14 +63,16 @@ class Scales:
     def fit(cls, values: Floats, rows: Selection) -> Self:
         """Learns from `rows` of `values`, which is (rows, columns) with NaN where missing."""
         n_columns = values.shape[1]
-        moments = np.tile([1.0, 0.0, 1.0, 0.0], (n_columns, 1))
+        moments = np.tile([1.0, 0, 1, 0, 0, 0], (n_columns, 1))
         knots, ranks = np.zeros((2, n_columns, KNOTS))
         has_missing = np.zeros(n_columns, bool)
         for j in range(n_columns):
             column = values[rows, j]
             present = np.sort(column[np.isfinite(column)])
+            if _is_nearly_constant(present, len(column)):
+                continue
             has_missing[j] = 0 < len(present) < len(column)
-            if len(present) and present[0] < present[-1]:
+            if not _is_nearly_constant(present, len(present)):
                 moments[j] = _moments(present)
                 knots[j], ranks[j] = _knots(present)
         return cls(moments, knots, ranks, has_missing, SOFT_LIMIT, HAT_LEVELS)
@@ -124,17 +132,34 @@ class Scales:
         return -1
 
 
-def _moments(ordered: Floats) -> tuple[float, float, float, float]:
-    """The mean and deviation with wild values pulled in, so that they cannot flatten the rest."""
-    trim = max(1, len(ordered) // 100) if len(ordered) > 4 else 0
-    low, high = ordered[trim], ordered[-1 - trim]
-    if low == high:
-        low, high = ordered[0], ordered[-1]
-    unit = float(power_of_two_near(max(-low, high)))
-    low, high = low / unit, high / unit
+def _is_nearly_constant(ordered: Floats, n_rows: int) -> bool:
+    """Whether all rows are missing, or agree to rounding, but for too few to learn from."""
+    n_present = len(ordered)
+    few = 0 if n_rows < 2 * FEW else min(max(n_rows // 200, 1), MOST_ODD_ROWS)
+    if n_present <= few:
+        return True
+    middle = ordered[n_present // 2]
+    slack = abs(middle) * ROUNDING
     with np.errstate(over="ignore"):
-        tamed = np.clip(ordered / unit, 2 * low - high, 2 * high - low)
-    return unit, tamed.mean(), tamed.std(), ordered[len(ordered) // 2]
+        n_alike = np.searchsorted(ordered, middle + slack, "right")
+        n_alike -= np.searchsorted(ordered, middle - slack)
+    return bool(n_rows - n_alike <= few)
+
+
+def _moments(ordered: Floats) -> tuple[float, ...]:
+    """Wild values cannot flatten the rest, and no score in a long tail is too large to learn from."""
+    least, most = tame_range(ordered)
+    trim = max(1, len(ordered) // 100) if len(ordered) > 4 else 0
+    low, high = ordered[[trim, -1 - trim]].clip(least, most)
+    if low == high:
+        low, high = least, most
+    unit = float(power_of_two_near(np.maximum(-least, most)))
+    low, high = low / unit, high / unit
+    tamed = np.clip(ordered.clip(least, most) / unit, 2 * low - high, 2 * high - low)
+    mean = tamed.mean()
+    ends = np.array([least, most]) / unit - mean
+    deviation = max(tamed.std(), np.abs(ends).max() / WIDEST_SCORE)
+    return unit, mean, deviation, ordered[len(ordered) // 2], *(ends / deviation)
 
 
 def _knots(ordered: Floats) -> tuple[Floats, Floats]:

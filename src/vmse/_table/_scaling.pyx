@@ -19,7 +19,7 @@ cdef inline double rank_of(double x, const double* knots, const double* ranks) n
     at = min(at, N_KNOTS - 2)
     # Halved, so that no difference overflows.
     cdef double part = 0.5 * x - 0.5 * knots[at], gap = 0.5 * knots[at + 1] - 0.5 * knots[at]
-    part = min(max(part, 0.0), gap) / max(gap, 5e-324)
+    part = min(max(part, 0.0), gap) / gap if gap > 0 else 0.0
     return ranks[at] + part * (ranks[at + 1] - ranks[at])
 
 
@@ -29,7 +29,7 @@ def scale_columns(
 ):
     cdef Py_ssize_t n_rows = values.shape[0], block, row, column
     cdef Py_ssize_t rank_slot, score_slot, flag_slot, infinite_column = -1
-    cdef double x, score, unit, middle, spread
+    cdef double x, score, unit, middle, spread, least, most, beyond
     cdef bint is_missing
     with nogil:
         for block in range((n_rows + BLOCK_ROWS - 1) // BLOCK_ROWS):
@@ -38,6 +38,7 @@ def scale_columns(
                     slots[column, 0], slots[column, 1], slots[column, 2]
                 )
                 unit, middle, spread = moments[column, 0], moments[column, 1], moments[column, 2]
+                least, most = moments[column, 4], moments[column, 5]
                 for row in range(block * BLOCK_ROWS, min(n_rows, (block + 1) * BLOCK_ROWS)):
                     x = values[row, column]
                     if isinf(x):
@@ -51,5 +52,8 @@ def scale_columns(
                         out[row, rank_slot] = rank_of(x, &knots[column, 0], &ranks[column, 0])
                     if score_slot >= 0:
                         score = min(max((x / unit - middle) / spread, -1e9), 1e9)
-                        out[row, score_slot] = score / sqrt(1 + softness * score * score)
+                        beyond = score - min(max(score, least), most)
+                        if beyond:
+                            score += beyond / sqrt(1 + softness * beyond * beyond) - beyond
+                        out[row, score_slot] = score
     return infinite_column

@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import nnls
+from sklearn.utils import gen_batches
 
 from vmse._networks import Examples, Floats
+from vmse._table._layout import RowLayout
 from vmse._training._problem import Problem
 from vmse._training._protocols import Predictor
 
 LEAST_SHARE = 0.04  # A recipe with less is not worth its prediction time.
 PRIOR_ROWS = 10  # The pull towards equal shares, in rows' worth of evidence.
-BLOCK_ROWS = 8192
+BLOCK_CELLS = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,9 @@ class Blend:
             (self.shares > 0).all() and abs(self.shares.sum() - 1) < 1e-9
         ):
             raise ValueError("The blend needs one positive share a recipe, summing to 1.")
+
+    def suits(self, layout: RowLayout, link: str) -> bool:
+        return all(predictor.suits(layout, self.n_outputs, link) for predictor in self.predictors)
 
     @cached_property
     def cost(self) -> int:
@@ -77,8 +82,7 @@ def _error_products(problem: Problem, outputs: Sequence[NDArray[Any]]) -> Floats
     """The weighted inner products of the recipes' errors."""
     examples, residuals = problem.judged, problem.loss.residuals
     gram = np.zeros((len(outputs), len(outputs)))
-    for start in range(0, examples.n_rows, BLOCK_ROWS):
-        rows = slice(start, start + BLOCK_ROWS)
+    for rows in gen_batches(examples.n_rows, 1 + BLOCK_CELLS // problem.loss.n_outputs):
         errors = np.array([residuals(own[rows], examples.targets[rows]) for own in outputs], float)
         # Where a recipe has no output for a row, it is credited with the others' mean.
         known = ~np.isnan(errors)

@@ -26,6 +26,12 @@ QUICK = replace(
     rare_boost=0.2, n_estimators=4, max_epochs=24, patience=2,
 )  # fmt: skip
 
+# Learns something about the blend's errors.
+HELPER = replace(
+    QUICK, name="helper", hidden_layer_sizes=(16,), max_epochs=12, learning_rate=0.01,
+    hat_levels=2, rare_boost=0, shrinkage=0, focus=0,
+)  # fmt: skip
+
 
 class Effort(NamedTuple):
     recipes: list[NetworkRecipe]  # The first is the pilot for nu; the last are dropped first.

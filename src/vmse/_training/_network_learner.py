@@ -9,7 +9,7 @@ import numpy as np
 
 from vmse._networks import Architecture, Floats, Networks, Singles
 from vmse._out_of_bag import average, guess
-from vmse._parallel import Job
+from vmse._parallel import Job, Workers
 from vmse._sgd import Members, Rule, Seeds, fan_in_limits
 from vmse._training._focus import Terms
 from vmse._training._folds import draw_counts
@@ -33,6 +33,12 @@ class NetworkRecipe(NetworkSettings):
 
     def start(self, problem: Problem, seeds: Seeds, n_workers: int) -> "NetworkLearner":
         return NetworkLearner(problem, self, seeds, n_workers)
+
+    def train_alone(self, problem: Problem, seeds: Seeds) -> "NetworkLearner":
+        learner = self.start(problem, seeds, 1)
+        with Workers(1, problem) as workers:
+            workers.train([learner], lambda: learner.consider_stopping(np.inf))
+        return learner
 
 
 class NetworkLearner:
@@ -62,7 +68,9 @@ class NetworkLearner:
             intercept[:] = 0
         if architecture.hidden_layer_sizes:
             architecture.intercepts(limits)[0][:] = 0.5
-            architecture.coefs(limits)[-1][:] *= 0.3 / HIDDEN_GAINS[architecture.activation]
+            architecture.coefs(limits)[-1][:] *= (
+                self.problem.loss.output_size * 0.3 / HIDDEN_GAINS[architecture.activation]
+            )
         # Hats and categories start at 0, so that one which never comes up has no effect.
         first = architecture.coefs(limits)[0]
         first[: architecture.n_dense] = (
@@ -137,13 +145,14 @@ class NetworkLearner:
         pace = min(self.loss / max(earlier_loss, 1e-30), 1.0)
         return bool(self.loss * pace**spans_left < HOPELESS * best_loss)
 
-    def oob_outputs(self) -> Singles:
-        training = self.problem.training
-        guesses = guess(self.predictor(), training, self.counts == 0)
+    def oob_outputs(self, rows: slice) -> Singles:
+        training = self.problem.training.take(rows)
+        guesses = guess(self.predictor(), training, self.counts[:, rows] == 0)
         return average(guesses, (training.n_rows, self.architecture.n_outputs), np.float32)
 
     def predictor(self) -> Networks:
-        return Networks(self.architecture, np.concatenate(self._weights))
+        self._weights = [np.concatenate(self._weights)] if self._weights[1:] else self._weights
+        return Networks(self.architecture, self._weights[0])
 
     def report(self, share: float) -> RecipeReport:
         recipe = self.recipe
@@ -163,7 +172,7 @@ def _rule(problem: Problem, recipe: NetworkRecipe, architecture: Architecture) -
         lam=recipe.lam,
         sigma=sigmas if sigmas.any() else None,
         noise_sources=sources.astype(np.int32),
-        clip=4.0,
+        clip=problem.loss.clip,
         damping=min(1.0, DAMPED_RATE / recipe.learning_rate),
         negligible=problem.loss.negligible_error,
         # A snapshot visits every weight, which must stay cheap beside the steps between two.

@@ -55,10 +55,7 @@ def advance(
         brackets = vmse_brackets(problem, networks, members.counts, recipe.nu, poll)
         if part.brackets is not None:
             brackets = (brackets + part.brackets) / 2
-    unseen = members.counts == 0
-    if problem.validation:
-        unseen = np.ones((len(members), problem.validation.n_rows), bool)
-    guesses = list(guess(networks, problem.judged, unseen, poll))
+    guesses = list(guess(networks, problem.judged, problem.unseen(members.counts), poll))
     return Checkpoint(Part(members, part.priors, brackets), averaged, guesses)
 
 

@@ -10,7 +10,13 @@ from numpy.typing import NDArray
 from vmse._losses import Loss
 from vmse._networks import Examples, Floats
 from vmse._out_of_bag import mean_where_known
+from vmse._sgd import Counts
 from vmse._table._layout import RowLayout
+from vmse._table._reader import Selection
+
+# More rows than these would change no choice.
+JUDGED_CELLS = 1_000_000
+JUDGED_ROWS = (1000, 100_000)
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,10 +27,26 @@ class Problem:
     groups: NDArray[np.intp] | None = None
     validation: Examples | None = None
 
-    @property
+    @cached_property
+    def judged_rows(self) -> Selection:
+        """Of the validation set, or else of the training rows."""
+        n_rows = (self.validation or self.training).n_rows
+        most = np.clip(JUDGED_CELLS // self.loss.n_outputs, *JUDGED_ROWS)
+        if n_rows <= most:
+            return slice(None)
+        return np.sort(np.random.default_rng(0).choice(n_rows, most, replace=False))
+
+    @cached_property
     def judged(self) -> Examples:
         """The rows that make every choice: the user's validation set, or else the out-of-bag."""
-        return self.validation or self.training
+        examples = self.validation or self.training
+        return examples if isinstance(self.judged_rows, slice) else examples.take(self.judged_rows)
+
+    def unseen(self, counts: Counts) -> NDArray[np.bool_]:
+        """Which judged rows each member has not trained on."""
+        if self.validation:
+            return np.ones((len(counts), self.judged.n_rows), bool)
+        return counts[:, self.judged_rows] == 0
 
     def judge(self, outputs: NDArray[Any]) -> float:
         """The mean loss of outputs for the judged rows."""

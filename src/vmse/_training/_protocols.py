@@ -66,8 +66,8 @@ class Learner(Trainee, Protocol):
     def consider_stopping(self, best_loss: float) -> None:
         """Called after each round, with the least loss of any learner."""
 
-    def oob_outputs(self) -> Singles:
-        """For the training rows, from members that did not see them."""
+    def oob_outputs(self, rows: slice) -> Singles:
+        """For these training rows, from members that did not see them."""
 
     def predictor(self) -> Predictor: ...
 

@@ -22,7 +22,9 @@ from vmse._storage._schema._record import (
 from vmse._table._encoder import Encoder
 from vmse._table._scales import Scales
 from vmse._training._blend import Blend
+from vmse._training._ensemble import Ensemble, Refit
 from vmse._training._protocols import RecipeReport
+from vmse._training._tail import Tail
 from vmse._uncertainty import Intervals, NoiseModel, Scores, Sets
 
 PREDICTORS = [Networks]
@@ -43,7 +45,7 @@ RECORDS = {
         Model,
         {
             "encoder": Encoder,
-            "blend": Blend,
+            "ensemble": Ensemble,
             "calibration": CALIBRATIONS,
             "uncertainty": [Intervals, Sets],
         },
@@ -59,8 +61,16 @@ RECORDS = {
             "most_hat_levels": int,
         },
     ),
+    "ensemble": Record(Ensemble, {"blend": Blend, "refits": Many(Refit), "tail": [Tail, NONE]}),
+    "refit": Record(Refit, {"blend": Blend, "outputs": Array(np.int64), "gain": float}),
+    "tail": Record(
+        Tail,
+        {"networks": Networks, "outputs": Array(np.int64), "edges": FLOATS, "heights": FLOATS},
+    ),
     "blend": Record(Blend, {"predictors": Many(PREDICTORS), "shares": FLOATS, "n_outputs": int}),
-    "target scale": Record(TargetScale, {"unit": FLOATS, "offset": FLOATS, "slope": FLOATS}),
+    "target scale": Record(
+        TargetScale, {"unit": FLOATS, "offset": FLOATS, "slope": FLOATS, "bounds": FLOATS}
+    ),
     "class calibration": Record(
         ClassCalibration, {"power": float, "floor": float, "offsets": FLOATS, "is_trained": FLAGS}
     ),
@@ -94,7 +104,7 @@ def _estimator_from_1(
     model = node(
         "model",
         encoder=encoder,
-        blend=old["ensemble_"],
+        ensemble=node("ensemble", blend=old["ensemble_"], refits=(), tail=None),
         calibration=calibration,
         uncertainty=uncertainty,
     )
@@ -121,14 +131,26 @@ def _classifier_from_1(old: dict[str, Any]) -> Node:
 
 def _numeric_from_1(old: dict[str, Any]) -> Node:
     """The encoder's upgrade takes this node apart."""
-    arrays = {key: old[key] for key in ("moments", "knots", "ranks", "has_missing")}
-    scales = node("scales", soft_limit=12.0, most_hat_levels=6, **arrays)
+    arrays = {key: old[key] for key in ("knots", "ranks", "has_missing")}
+    moments = np.pad(old["moments"], [(0, 0), (0, 2)])  # Scores bent from 0 onwards.
+    scales = node("scales", moments=moments, soft_limit=12.0, most_hat_levels=6, **arrays)
     return node("NumericColumns", columns=old["columns"], scales=scales)
 
 
 def _blend_from_1(old: dict[str, Any]) -> Node:
     n_outputs = old["networks"][0].fields["intercepts"][-1].shape[1]
     return node("blend", predictors=old["networks"], shares=old["shares"], n_outputs=n_outputs)
+
+
+def _scale_from_1(old: dict[str, Any]) -> Node:
+    bounds = np.repeat([[-np.inf], [np.inf]], old["unit"].size, axis=1)
+    return node("target scale", bounds=bounds, **old)
+
+
+def _scores_from_1(old: dict[str, Any]) -> Node:
+    """Every row had a score, which held from the rank before it. Two knots make each such step."""
+    ordered, ranks = (old[key].repeat(2, axis=0) for key in ("ordered", "ranks"))
+    return node("scores", ordered=ordered[1:], ranks=ranks[:-1])
 
 
 def _recipe_from_1(old: dict[str, Any]) -> Node:
@@ -142,8 +164,8 @@ FROM_1 = {
     "NumericColumns": _numeric_from_1,
     "Ensemble": _blend_from_1,
     "RecipeReport": _recipe_from_1,
-    "TargetScale": lambda old: node("target scale", **old),
+    "TargetScale": _scale_from_1,
     "ClassCalibration": lambda old: node("class calibration", floor=1e-6, **old),
     "NoiseModel": lambda old: node("noise model", floor=0.2, **old),
-    "Scores": lambda old: node("scores", **old),
+    "Scores": _scores_from_1,
 }

@@ -1,0 +1,110 @@
+"""All that turns encoded rows into outputs: a blend, and what amends it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vmse._networks import Examples, Floats
+from vmse._sgd import draw_seeds
+from vmse._table._layout import RowLayout
+from vmse._training._blend import Blend
+from vmse._training._problem import Problem
+from vmse._training._search import Search, Settings
+from vmse._training._tail import Tail
+
+MOST_REFITS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Refit:
+    """A blend of their own for outputs that harder ones had drowned."""
+
+    blend: Blend
+    outputs: NDArray[np.int64]
+    gain: float
+
+    def __post_init__(self) -> None:
+        if self.outputs.shape != (self.blend.n_outputs,) or not 0 < self.gain < np.inf:
+            raise ValueError("A refit does not fit its outputs.")
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    blend: Blend
+    refits: tuple[Refit, ...] = ()
+    tail: Tail | None = None
+
+    @classmethod
+    def fit(cls, problem: Problem, y: NDArray[Any], settings: Settings) -> tuple[Self, Search]:
+        """Also returns the first search, whose outputs are amended to be the ensemble's."""
+        search = Search(problem, settings)
+        refits = tuple(_refit(problem, settings, search))
+        tail = None
+        if excess := problem.loss.excess(search.oob_outputs, y):
+            tail, added = Tail.fit(problem, *excess, draw_seeds(settings.seed + 1, 4))
+            search.oob_outputs += added
+        ensemble = cls(search.blend, refits, tail)
+        if problem.validation is None:
+            search.judged_outputs = search.oob_outputs[problem.judged_rows]
+        elif refits or tail:
+            search.judged_outputs = ensemble.predict(
+                problem.judged, np.arange(problem.judged.n_rows, dtype=np.int32)
+            )
+        return ensemble, search
+
+    def suits(self, layout: RowLayout, n_outputs: int, link: str) -> bool:
+        blends = [self.blend, *(refit.blend for refit in self.refits)]
+        amended = [part.outputs for part in (*self.refits, self.tail) if part]
+        return (
+            self.blend.n_outputs == n_outputs
+            and all(blend.suits(layout, link) for blend in blends)
+            and all(0 <= outputs.min() <= outputs.max() < n_outputs for outputs in amended)
+            and (not self.tail or self.tail.suits(layout))
+        )
+
+    @cached_property
+    def cost(self) -> int:
+        return self.blend.cost + sum(refit.blend.cost for refit in self.refits)
+
+    def predict(self, examples: Examples, rows: NDArray[np.int32]) -> Floats:
+        out = self.blend.predict(examples, rows)
+        for refit in self.refits:
+            out[:, refit.outputs] = refit.gain * refit.blend.predict(examples, rows)
+        if self.tail:
+            self.tail.add_excess(examples, rows, out)
+        return out
+
+    def predict_members(self, examples: Examples, rows: NDArray[np.int32]) -> Floats:
+        """The blend's members. A refit's members take their places in turn."""
+        out = self.blend.predict_members(examples, rows)
+        for refit in self.refits:
+            members = refit.blend.predict_members(examples, rows)
+            out[..., refit.outputs] = refit.gain * members[np.arange(len(out)) % len(members)]
+        if self.refits or self.tail:
+            out += self.predict(examples, rows) - np.tensordot(self.blend.member_shares, out, 1)
+        return out
+
+
+def _refit(problem: Problem, settings: Settings, first: Search) -> Iterator[Refit]:
+    """Refits the easiest outputs, then the easiest of those, and amends `first`'s outputs."""
+    own, search, outputs = problem, first, np.arange(problem.loss.n_outputs, dtype=np.int64)
+    for _ in range(MOST_REFITS):
+        drowned = own.loss.drowned_outputs(own.judged, search.judged_outputs)
+        if not len(drowned):
+            return
+        outputs, loss = outputs[drowned], own.loss.for_outputs(drowned)
+        gain = problem.loss.output_size / loss.output_size
+        training = _with_outputs(problem.training, outputs, gain)
+        validation = problem.validation and _with_outputs(problem.validation, outputs, gain)
+        own = replace(problem, loss=loss, training=training, validation=validation)
+        search = Search(own, settings)
+        first.oob_outputs[:, outputs] = gain * search.oob_outputs
+        yield Refit(search.blend, outputs, gain)
+
+
+def _with_outputs(examples: Examples, outputs: NDArray[np.int64], gain: float) -> Examples:
+    return Examples.of(examples.inputs, examples.targets[:, outputs] / gain, examples.weights)
