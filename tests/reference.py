@@ -17,6 +17,7 @@ ACTIVATIONS = {
     "relu": lambda z: (np.maximum(z, 0), 1.0 * (z > 0)),
     "smooth_relu": smooth_relu,
 }
+UNTRAINED = {"cosine": lambda z: (np.cos(2 * np.pi * z), None)}
 OUTPUTS = {"logistic": expit, "identity": lambda z: z, "softmax": softmax}
 
 
@@ -75,7 +76,9 @@ def forward(architecture, coefs, intercepts, x):
     """The output, each layer's input, and each hidden layer's slope."""
     inputs, slopes = [x], []
     for coef, intercept in zip(coefs[:-1], intercepts[:-1], strict=True):
-        out, slope = ACTIVATIONS[architecture.activation](inputs[-1] @ coef + intercept)
+        out, slope = (ACTIVATIONS | UNTRAINED)[architecture.activation](
+            inputs[-1] @ coef + intercept
+        )
         inputs.append(out)
         slopes.append(slope)
     return OUTPUTS[architecture.output](inputs[-1] @ coefs[-1] + intercepts[-1]), inputs, slopes

@@ -211,6 +211,58 @@ def test_a_bootstrap_draws_as_many_rows_as_there_are(seed, n_rows):
     assert (draw_bootstraps(draw_seeds(seed, 3), n_rows).sum(axis=1) == n_rows).all()
 
 
+def random_rows(shape, n_rows):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-0.55, 0.55, (n_rows, shape.n_dense + shape.n_categorical))
+    X[:, shape.n_dense :] = rng.integers(3, size=(n_rows, shape.n_categorical))
+    X[:, shape.n_dense :] += 3 * np.arange(shape.n_categorical)
+    return X.astype(np.float32)
+
+
+PREDICTED = [
+    Architecture(3, (), 2, "relu", "softmax", (2, 2, 1), 2, 6),
+    Architecture(0, (5,), 1, "tanh", "logistic", (), 17, 51),
+    Architecture(19, (32, 32), 1, "smooth_relu", "identity", (18, 18, 18, 18, 5, 1)),
+    Architecture(5, (33, 17, 8), 15, "logistic", "softmax", (1, 0, 4, 2), 1, 3),
+    Architecture(4, (20, 150), 37, "relu", "softmax"),
+    Architecture(7, (1100,), 3, "cosine", "identity", (), 2, 6),
+    Architecture(700, (9,), 16, "tanh", "logistic"),
+]
+
+
+@pytest.mark.parametrize("shape", PREDICTED, ids=lambda shape: str(shape.layer_sizes))
+def test_predictions_follow_the_reference_whatever_the_batch(level, shape):
+    X, rows = random_rows(shape, 205), np.arange(205, dtype="i4")[::-1].copy()
+    examples, networks = Examples.of(X), Networks(shape, start(shape, 3, 1).weights)
+    layers = reference.layers_of(shape, networks.weights[2])
+    passes = [reference.forward(shape, *layers, reference.expand(shape, x)[0]) for x in X[rows]]
+
+    outputs = networks.predict_members(examples, rows)
+
+    assert_allclose(outputs[2], [output for output, _, _ in passes], atol=1e-5)
+    means = networks.predict(examples, rows)
+    assert_allclose(means, outputs.mean(axis=0), atol=1e-12)
+    for part in [slice(i, i + 1) for i in range(17)] + [slice(3, 3), slice(5, 16), slice(7, 130)]:
+        assert_array_equal(networks.predict(examples, rows[part]), means[part])
+        assert_array_equal(networks.member(1).predict(examples, rows[part]), outputs[1, part])
+    if shape.hidden_layer_sizes:
+        hidden = np.split(networks.hidden(examples, rows), 3, axis=1)[2]
+        assert_allclose(hidden, [inputs[-1] for _, inputs, _ in passes], atol=1e-5)
+
+
+def test_the_cosine_is_accurate_and_bounded(level):
+    shape = Architecture(1, (1,), 1, "cosine", "identity")
+    networks = Networks.from_layers(shape, [np.ones((1, 1, 1))] * 2, [np.zeros((1, 1))] * 2)
+    sizes = np.concatenate([np.linspace(0, 1000, 100_003), np.geomspace(1e3, 3e38, 5000)])
+    z = np.concatenate([sizes, -sizes]).astype(np.float32)
+    values = networks.hidden(Examples.of(z[:, None]), np.arange(len(z), dtype="i4"))[:, 0]
+    near = np.abs(z) < 2**22
+    assert_allclose(values[near], np.cos(2 * np.pi * z[near].astype(float)), rtol=0, atol=3e-6)
+    assert np.abs(values).max() < 1 + 3e-6
+    with pytest.raises(ValueError, match="only predict"):
+        train(Examples.of(*make_data(1, 1)), start(shape, 1, N_ROWS), Rule(), [0.1])
+
+
 def test_the_kernel_refuses_arrays_that_do_not_fit():
     shape = Architecture(5, (40,), 2, "tanh", "identity")
     networks = Networks(shape, start(shape, 1, N_ROWS).weights)

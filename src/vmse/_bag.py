@@ -256,7 +256,6 @@ def _predict_out_of_bag(
     networks: Networks, examples: Examples, counts: Counts, n_jobs: int | None
 ) -> Floats:
     def of_block(examples: Examples, rows: NDArray[np.int32]) -> Floats:
-        # Members that share vectors cost no more together than alone.
         outputs = networks.predict_members(examples, rows)
         unseen = (np.flatnonzero(own == 0) for own in counts[:, rows[0] : rows[-1] + 1])
         guesses = (Guess(own, member[own]) for own, member in zip(unseen, outputs, strict=True))

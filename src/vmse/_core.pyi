@@ -27,14 +27,23 @@ def train(
     vse: Floats,  # as mse
     poll: Callable[[], None],
 ) -> None: ...
-def predict(
-    architecture: Architecture,
-    examples: Examples,
-    weights: Singles,  # (members, n_stored)
-    rows: NDArray[np.int32],
-    share: float,
-    out: Floats,  # (members or 1, rows, outputs), to which share * each output is added
-) -> None: ...
+
+class Predictor:
+    def __init__(self, architecture: Architecture, weights: Singles) -> None: ...
+    def add_outputs(
+        self,
+        examples: Examples,
+        rows: NDArray[np.int32],
+        share: float,
+        out: Floats,  # (members or 1, rows, outputs), to which share * each output is added
+    ) -> None: ...
+    def fill_hidden(
+        self,
+        examples: Examples,
+        rows: NDArray[np.int32],
+        out: Singles,  # (rows, members * units)
+    ) -> None: ...
+
 def draw_seeds(seed: int, out: Seeds) -> None: ...
 def draw_weights(seeds: Seeds, limits: Singles, out: Singles) -> None: ...
 def draw_bootstraps(seeds: Seeds, counts: Counts) -> None: ...

@@ -26,7 +26,9 @@ from vmse._kernel._vec cimport (
 
 import numpy as np
 
+include "_kernel/_memory.pxi"
 include "_kernel/_network.pxi"
+include "_kernel/_predictor.pxi"
 
 N_LANES = LANES
 
@@ -135,7 +137,7 @@ cdef inline void backpropagate(Network* net, Learner* learner, Layout layout) no
             combine_rows(layer.matrix, layer.delta, NULL, below.slope, below.delta, layout)
             update_rows(layer.matrix, layer.delta, below.out, layout)
         else:
-            dot_rows(layer.matrix, layer.delta, below.out, net.unit_numbers, below.slope,
+            dot_rows(layer.matrix, layer.delta, below.out, below.slope,
                      below.delta, True, layout)
         add(layer.bias, layer.delta, layer.n_vecs)
 
@@ -458,63 +460,6 @@ def train(
         if trainer.averages:
             weight_sum /= trainer.n_snapshots
             trainer.store_weights(weight_sum, averaged[team])
-
-
-cdef inline void predict_rows(
-    Network* net, const int32_t* rows, Py_ssize_t n_rows, double share,
-    Py_ssize_t n_members, double* out, Py_ssize_t member_stride, Layout layout,
-) noexcept nogil:
-    cdef const float* sources[LANES]
-    cdef Layer* top = net.layers + net.n_layers - 1
-    cdef Py_ssize_t i, lane, k, n_outputs = top.n_units
-    cdef Py_ssize_t team_size = LANES if layout == MEMBERS else 1
-    for i in range(n_rows):
-        for lane in range(team_size):
-            sources[lane] = net.examples + rows[i] * net.width
-        load_example(net, sources, net.n_dense, layout)
-        turn_to_next_example(net)
-        first_layer(net, layout)
-        upper_layers(net, layout)
-        for lane in range(n_members if layout == MEMBERS else 1):
-            for k in range(n_outputs):
-                out[lane * member_stride + i * n_outputs + k] += (
-                    share * (<float*>top.out)[k * team_size + lane]
-                )
-
-
-def predict(
-    architecture, examples, weights, const int32_t[::1] rows, double share, double[:, :, ::1] out
-):
-    cdef Team team = Team(architecture, examples, with_targets=False)
-    cdef const float[:, ::1] members = weights
-    cdef Py_ssize_t n_rows = rows.shape[0], n_examples = examples.n_rows, first, i
-    cdef Py_ssize_t member_stride = n_rows * out.shape[2] if out.shape[0] > 1 else 0
-    cdef unsigned int float_mode = get_float_mode()
-    require(members.shape[1] == team.n_stored, "weights")
-    require(out.shape[0] in (1, members.shape[0]) and out.shape[1] == n_rows, "out")
-    require(out.shape[2] == architecture.n_outputs, "out")
-    for i in range(n_rows):
-        if not 0 <= rows[i] < n_examples:
-            require(False, "rows")
-    if n_rows == 0:
-        return
-
-    if team.net.team_size > 1:
-        for first in range(0, members.shape[0], LANES):
-            team.load_weights(weights[first:first + LANES])
-            with nogil:
-                set_float_mode(float_mode | FLUSH_SUBNORMALS)
-                predict_rows(&team.net, &rows[0], n_rows, share, team.n_members,
-                             &out[0, 0, 0] + first * member_stride, member_stride, MEMBERS)
-                set_float_mode(float_mode)
-        return
-    with nogil:
-        set_float_mode(float_mode | FLUSH_SUBNORMALS)
-        for first in range(members.shape[0]):
-            team.point_at(<float*>&members[first, 0])
-            predict_rows(&team.net, &rows[0], n_rows, share, 1,
-                         &out[0, 0, 0] + first * member_stride, member_stride, UNITS)
-        set_float_mode(float_mode)
 
 
 def draw_seeds(uint64_t seed, uint64_t[::1] out):

@@ -12,12 +12,14 @@ from vmse import _kernel
 from vmse._parallel import Poll, Workers, carry_on, rows_per_block
 
 if TYPE_CHECKING:
+    from vmse._core import Predictor
     from vmse._table._layout import RowLayout
 
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
 
-ACTIVATIONS = ("logistic", "tanh", "relu", "smooth_relu")
+# "cosine" is cos(2 pi z), and only predicts.
+ACTIVATIONS = ("logistic", "tanh", "relu", "smooth_relu", "cosine")
 OUTPUTS = ("logistic", "identity", "softmax")
 PADDING = 16  # Floats in a cache line, and in the widest vector.
 MAX_HAT_LEVELS = 16
@@ -221,7 +223,10 @@ class Examples:
 
 @dataclass(frozen=True, eq=False)
 class Networks:
-    """Trained members of one architecture."""
+    """Trained members of one architecture.
+
+    The first prediction copies the weights to a faster layout, so change none after it.
+    """
 
     architecture: Architecture
     weights: Singles = field(repr=False)  # (n_members, architecture.n_stored)
@@ -274,11 +279,22 @@ class Networks:
     def member(self, index: int) -> Self:
         return type(self)(self.architecture, self.weights[index : index + 1])
 
+    @cached_property
+    def _predictor(self) -> "Predictor":
+        return _kernel.core.Predictor(self.architecture, self.weights)
+
     def add_outputs(
         self, examples: Examples, rows: NDArray[np.int32], share: float, out: Floats
     ) -> None:
         """Adds `share` of each member's output to `out`: (members or 1, rows, outputs)."""
-        _kernel.core.predict(self.architecture, examples, self.weights, rows, share, out)
+        self._predictor.add_outputs(examples, rows, share, out)
+
+    def hidden(self, examples: Examples, rows: NDArray[np.int32]) -> Singles:
+        """The last hidden layer's values, member after member: (rows, members * units)."""
+        n_units = len(self) * self.architecture.hidden_layer_sizes[-1]
+        out = np.empty((len(rows), n_units), np.float32)
+        self._predictor.fill_hidden(examples, rows, out)
+        return out
 
     def predict_members(self, examples: Examples, rows: NDArray[np.int32]) -> Floats:
         out = np.zeros((len(self), len(rows), self.architecture.n_outputs))

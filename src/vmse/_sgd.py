@@ -151,6 +151,8 @@ def train_round(
 
     `emphasis`, (members, rows), multiplies the weights by which rows are sampled.
     """
+    if members.architecture.activation == "cosine":
+        raise ValueError("Networks of cosine units only predict.")
     weights = aligned_copy(members.weights)
     averaged = aligned_zeros(*weights.shape) if average else None
     mse, vse = np.full((2, len(members), len(rates), members.architecture.n_outputs), np.nan)

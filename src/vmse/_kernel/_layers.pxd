@@ -8,7 +8,8 @@ Either way a weight matrix is rows of vectors, `stride` floats apart.
 from libc.stdint cimport uint32_t
 
 from vmse._kernel._vec cimport (
-    LANES, even_quads, evens, if_less, max_lanes, odd_quads, odds, splat, sum_lanes, vec
+    LANES, even_quads, evens, if_less, lane_numbers, max_lanes, multiply_add, odd_quads, odds,
+    splat, sum_lanes, vec,
 )
 
 
@@ -48,6 +49,22 @@ cdef inline vec max_units(vec x, Layout layout) noexcept nogil:
     if layout == MEMBERS:
         return x
     return max_lanes(x)
+
+
+cdef inline vec unit_numbers(Py_ssize_t j, Layout layout) noexcept nogil:
+    """Which unit each lane of vector j holds."""
+    if layout == MEMBERS:
+        return splat(j)
+    return splat(j * LANES) + lane_numbers()
+
+
+cdef inline vec padded_with(
+    float filler, vec x, Py_ssize_t j, Py_ssize_t n_units, Layout layout
+) noexcept nogil:
+    """Vector j of some units, with `filler` in the lanes past the last unit."""
+    if layout == MEMBERS or (j + 1) * LANES <= n_units:
+        return x
+    return if_less(lane_numbers(), splat(n_units - j * LANES), x, splat(filler))
 
 
 cdef inline void load_columns(
@@ -194,7 +211,7 @@ cdef inline vec dot_step(
     cdef vec weight = row[0]
     if update:
         row[0] = weight + change * value
-    return total + weight * value
+    return multiply_add(weight, value, total)
 
 
 cdef inline vec dot_one(
@@ -259,6 +276,8 @@ cdef inline vec dot_lanes(
     Matrix m, Py_ssize_t i, const vec* x, const vec* changes, bint update
 ) noexcept nogil:
     """The products of LANES rows with x, one a lane, for a third of the cost of LANES sums."""
+    if LANES == 1:
+        return dot_one(m, i, x, changes, update, UNITS)
     cdef vec low = fold_four(dot_four(m, i, x, changes, update, UNITS)), high
     if LANES > 4:
         low = fold_quads(low, fold_four(dot_four(m, i + 4, x, changes, update, UNITS)))
@@ -269,8 +288,9 @@ cdef inline vec dot_lanes(
     return low
 
 
-cdef inline Matrix with_two_vecs(Matrix m) noexcept nogil:
-    m.n_vecs = 2
+cdef inline Matrix with_n_vecs(Matrix m, int n_vecs) noexcept nogil:
+    """The same matrix, with a width that the compiler knows."""
+    m.n_vecs = n_vecs
     return m
 
 
@@ -279,7 +299,7 @@ cdef inline vec finished(vec total, vec finish, bint is_backward) noexcept nogil
 
 
 cdef inline void dot_rows(
-    Matrix m, const vec* x, const vec* changes, const vec* lane_numbers,
+    Matrix m, const vec* x, const vec* changes,
     const vec* finish, vec* out, bint update, Layout layout,
 ) noexcept nogil:
     """Forward: out[i] = row i . x + finish[i].
@@ -302,13 +322,13 @@ cdef inline void dot_rows(
         total = splat(0)
         for j in range(m.n_rows - 1, -1, -1):
             sums.a = sum_lanes(dot_one(m, j, x, changes, update, layout))
-            total = if_less(splat(j), lane_numbers[0], total, sums.a)
+            total = if_less(splat(j), lane_numbers(), total, sums.a)
         out[0] = finished(total, finish[0], update)
     else:
         for j in range((m.n_rows + LANES - 1) // LANES):
             # Two branches, so that the estimators' usual rows of two vectors compile unrolled.
             if update and m.n_vecs == 2:
-                total = dot_lanes(with_two_vecs(m), j * LANES, x, changes, update)
+                total = dot_lanes(with_n_vecs(m, 2), j * LANES, x, changes, update)
             else:
                 total = dot_lanes(m, j * LANES, x, changes, update)
             out[j] = finished(total, finish[j], update)

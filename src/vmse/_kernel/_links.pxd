@@ -5,7 +5,7 @@ A new one needs a name in `Link` and in `OUTPUTS`, and a branch where it differs
 
 from libc.math cimport INFINITY
 
-from vmse._kernel._layers cimport Layout, max_units, sum_units
+from vmse._kernel._layers cimport Layout, max_units, padded_with, sum_units
 from vmse._kernel._math cimport absolute, exp, logistic
 from vmse._kernel._vec cimport if_less, splat, vec, vmax
 
@@ -16,13 +16,12 @@ cdef enum Link:
 
 
 cdef inline void apply_link(
-    Link link, vec* out, Py_ssize_t n_vecs, Py_ssize_t n_units, const vec* unit_numbers,
-    Layout layout,
+    Link link, vec* out, Py_ssize_t n_vecs, Py_ssize_t n_units, Layout layout
 ) noexcept nogil:
     """Turns the output layer's net inputs into outputs."""
     cdef Py_ssize_t k
     if link == SOFTMAX_LINK:
-        softmax(out, n_vecs, n_units, unit_numbers, layout)
+        softmax(out, n_vecs, n_units, layout)
     elif link == LOGISTIC_LINK:
         for k in range(n_vecs):
             out[k] = logistic(out[k])
@@ -46,12 +45,12 @@ cdef inline vec label_as_target(vec label, vec unit_numbers) noexcept nogil:
 
 
 cdef inline void softmax(
-    vec* out, Py_ssize_t n_vecs, Py_ssize_t n_units, const vec* unit_numbers, Layout layout
+    vec* out, Py_ssize_t n_vecs, Py_ssize_t n_units, Layout layout
 ) noexcept nogil:
     cdef vec largest = splat(-INFINITY), total = splat(0)
     cdef Py_ssize_t k
     for k in range(n_vecs):
-        out[k] = if_less(unit_numbers[k], splat(n_units), out[k], splat(-INFINITY))
+        out[k] = padded_with(-INFINITY, out[k], k, n_units, layout)
         largest = vmax(largest, out[k])
     largest = max_units(largest, layout)
     for k in range(n_vecs):

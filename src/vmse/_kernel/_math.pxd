@@ -4,6 +4,10 @@ from vmse._kernel._vec cimport (
     from_bits, splat, splat_bits, to_bits, to_float, uvec, vec, vmax, vmin,
 )
 
+cdef enum:
+    # Adding 1.5 * 2**23 rounds to an integer and leaves it in the low bits.
+    ROUNDER = 12582912
+
 
 cdef inline vec clamp(vec x, float low, float high) noexcept nogil:
     """x limited to [low, high]; NaN becomes low."""
@@ -17,9 +21,8 @@ cdef inline vec absolute(vec x) noexcept nogil:
 cdef inline vec exp(vec x) noexcept nogil:
     """e**x, to float32 rounding, held within 2**-100 and 2**100."""
     cdef vec power = clamp(x * splat(1.44269504), -100, 100)
-    # Adding 1.5 * 2**23 rounds to an integer and leaves it in the low bits.
-    cdef vec rounded = power + splat(12582912)
-    cdef vec t = power - (rounded - splat(12582912))
+    cdef vec rounded = power + splat(ROUNDER)
+    cdef vec t = power - (rounded - splat(ROUNDER))
     cdef vec t2 = t * t
     cdef vec low = splat(1.00000007) + splat(0.693146949) * t
     cdef vec middle = splat(0.240221218) + splat(0.0555074262) * t
@@ -31,6 +34,14 @@ cdef inline vec exp(vec x) noexcept nogil:
 
 cdef inline vec logistic(vec x) noexcept nogil:
     return splat(1) / (splat(1) + exp(-x))
+
+
+cdef inline vec cosine_of_turns(vec x) noexcept nogil:
+    """cos(2 pi x), to 3e-6 for |x| < 2**22, and as small as a cosine for any x."""
+    cdef vec rest = x - ((x + splat(ROUNDER)) - splat(ROUNDER))
+    cdef vec u = vmin(rest * rest, splat(0.25))
+    cdef vec p = (splat(-21.0654294) * u + splat(58.7869408)) * u - splat(85.2708436)
+    return ((p * u + splat(64.9285878)) * u - splat(19.7389782)) * u + splat(0.9999992)
 
 
 cdef inline vec log2(vec x) noexcept nogil:

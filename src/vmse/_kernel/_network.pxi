@@ -1,17 +1,11 @@
 # A team of networks in memory, and its forward pass. Part of _core.pyx.
 
+from vmse._kernel._activations cimport Activation, activate
 from vmse._kernel._layers cimport Matrix, combine_rows, load_columns, widest_block
 from vmse._kernel._links cimport Link, apply_link, label_as_target
-from vmse._kernel._math cimport logistic
 from vmse._kernel._vec cimport SCRATCH_BLOCK, splat_bits, to_float, to_integer, vmin
 
-# The positions of the names in `ACTIVATIONS`.
-cdef enum Activation:
-    LOGISTIC, TANH, RELU, SMOOTH_RELU
-
 cdef enum:
-    # Stored rows are padded to this many floats on every CPU level.
-    PADDING = 16
     MAX_HAT_LEVELS = 16
 
 
@@ -131,27 +125,10 @@ cdef inline void first_layer(Network* net, Layout layout) noexcept nogil:
         combine_rows(first.matrix, net.terms, first.bias, NULL, first.out, layout)
 
 
-cdef inline void activate(Network* net, Layer* layer, Layout layout) noexcept nogil:
+cdef inline void activate_layer(Network* net, Layer* layer, Layout layout) noexcept nogil:
     cdef vec* out = layer.out
-    cdef vec* slope = layer.slope
     cdef Py_ssize_t j, n_vecs = layer.n_vecs
-    cdef vec y, gate
-    if net.activation == LOGISTIC:
-        for j in range(n_vecs):
-            y = logistic(out[j])
-            out[j], slope[j] = y, y - y * y
-    elif net.activation == TANH:
-        for j in range(n_vecs):
-            y = splat(2) * logistic(splat(2) * out[j]) - splat(1)
-            out[j], slope[j] = y, splat(1) - y * y
-    elif net.activation == RELU:
-        for j in range(n_vecs):
-            y = out[j]
-            out[j], slope[j] = vmax(splat(0), y), if_less(splat(0), y, splat(1), splat(0))
-    else:  # ReLU, with a parabola between -1 and 1.
-        for j in range(n_vecs):
-            gate = clamp(out[j] * splat(0.5) + splat(0.5), 0, 1)
-            out[j], slope[j] = if_less(gate, splat(1), gate * gate, out[j]), gate
+    activate(net.activation, out, layer.slope, n_vecs)
     if layout == UNITS and layer.n_units % LANES:
         # Padding lanes must stay silent, or they would learn to act as extra units.
         j = n_vecs - 1
@@ -163,27 +140,18 @@ cdef inline void upper_layers(Network* net, Layout layout) noexcept nogil:
     cdef Layer* layer = net.layers
     cdef Py_ssize_t _depth
     for _depth in range(1, net.n_layers):
-        activate(net, layer, layout)
+        activate_layer(net, layer, layout)
         layer += 1
         if layer.rows_are_outputs:
-            dot_rows(layer.matrix, layer.inputs, NULL, net.unit_numbers, layer.bias, layer.out,
+            dot_rows(layer.matrix, layer.inputs, NULL, layer.bias, layer.out,
                      False, layout)
         else:
             combine_rows(layer.matrix, layer.inputs, layer.bias, NULL, layer.out, layout)
-    apply_link(net.link, layer.out, layer.n_vecs, layer.n_units, net.unit_numbers, layout)
-
-
-cdef require(bint holds, str argument):
-    if not holds:
-        raise ValueError(f"The kernel's argument '{argument}' does not fit the architecture.")
+    apply_link(net.link, layer.out, layer.n_vecs, layer.n_units, layout)
 
 
 cdef float* address_of(float[::1] array):
     return &array[0]
-
-
-cdef Py_ssize_t round_up(Py_ssize_t n, Py_ssize_t multiple) noexcept nogil:
-    return (n + multiple - 1) // multiple * multiple
 
 
 cdef in_panels(places, Matrix first):

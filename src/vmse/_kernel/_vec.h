@@ -47,6 +47,7 @@ static inline vec vmin(vec a, vec b) { return a < b ? a : b; }
 static inline vec sum_lanes(vec x) { return x; }
 static inline vec max_lanes(vec x) { return x; }
 static inline float first_lane(vec x) { return x; }
+static inline vec lane_numbers(void) { return 0; }
 #else
 
 #if defined(__AVX512F__)
@@ -81,6 +82,7 @@ typedef int32_t ivec __attribute__((vector_size(4 * LANES), aligned(4)));
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (ivec){__VA_ARGS__})
 #endif
 #define SAME(lane, k) (k)
+#define NUMBER(lane, k) (lane)
 #define ALTERNATE(lane, k) (((lane) & ~3) + (lane) % 2 * 2 + (k) + (lane) / 2 % 2 * LANES)
 #define ALTERNATE_QUAD(lane, k) (((lane) / 4 * 8 + 4 * (k) + (lane) % 4) % (2 * LANES))
 #define PARTNER(lane, k) ((lane) ^ ((k) % LANES))
@@ -88,6 +90,7 @@ typedef int32_t ivec __attribute__((vector_size(4 * LANES), aligned(4)));
 
 #define prefetch(address) __builtin_prefetch(address)
 static inline vec splat(float x) { return (vec){EACH_LANE(SAME, x)}; }
+static inline vec lane_numbers(void) { return (vec){EACH_LANE(NUMBER, 0)}; }
 static inline vec from_bits(uvec bits) { return (vec)bits; }
 static inline uvec to_bits(vec x) { return (uvec)x; }
 static inline uvec to_integer(vec x) { return (uvec)__builtin_convertvector(x, ivec); }
@@ -126,6 +129,13 @@ static inline vec max_lanes(vec x) {
     return vmax(x, SWAP(x, 1));
 }
 static inline float first_lane(vec x) { return x[0]; }
+#endif
+
+/* Spelled out, since a compiler may fuse a * b + c in one copy of a loop and not in another. */
+#if defined(X86) && defined(__FMA__)
+static inline vec multiply_add(vec a, vec b, vec c) { return X86(fmadd_ps)(a, b, c); }
+#else
+static inline vec multiply_add(vec a, vec b, vec c) { return a * b + c; }
 #endif
 
 static inline uvec splat_bits(uint32_t x) { uvec zero = {0}; return zero + x; }

@@ -11,6 +11,8 @@ cdef extern from "_vec.h" nogil:
 
     vec splat(float x)
     uvec splat_bits(unsigned int x)
+    vec lane_numbers()
+    vec multiply_add(vec a, vec b, vec c)
     vec from_bits(uvec bits)
     uvec to_bits(vec x)
     uvec to_integer(vec x)
