@@ -44,10 +44,8 @@ def is_number(value: Any) -> bool:
 
 def tidy(value: Any) -> Any:
     """Text without the differences that a reader cannot see. Other values are left alone."""
-    if isinstance(value, bytes):
-        value = value.decode(errors="surrogateescape")
     if not isinstance(value, str):
-        return value
+        return tidy(value.decode(errors="surrogateescape")) if isinstance(value, bytes) else value
     if not value.isascii():
         value = unicodedata.normalize("NFKC", value).translate(_PLAIN_MARKS)
     return " ".join(value.split())

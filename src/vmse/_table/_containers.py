@@ -88,16 +88,18 @@ class PandasFrame(Container):
         """All the cells of a short frame, unless the type that they share would change some."""
         if self.shape[0] > FEW_ROWS:
             return None
-        with np.errstate(invalid="ignore"):
-            array = self.source.to_numpy()
+        # pandas casts a categorical's gaps to integers or booleans, and long integers to floats.
+        try:
+            with np.errstate(invalid="raise"):
+                array = self.source.to_numpy()
+        except FloatingPointError:
+            return None
         kind = array.dtype.kind
         if kind in "mMc":
             return None
-        # pandas casts a categorical's gaps to integers, and long integers to floats.
-        if (kind in "biu" and np.isnan(self.source.to_numpy(np.float64)).any()) or (
-            kind == "f" and _may_be_rounded(array)
-        ):
-            array = self.source.to_numpy(object)
+        if kind == "b" or (kind == "f" and _may_be_rounded(array)):
+            # A lone column would pass through floats even on its way to objects.
+            return Array(self.source.to_numpy(object)) if self.shape[1] > 1 else None
         return Array(array)
 
     def cells(self, column: int) -> NDArray[Any]:

@@ -23,8 +23,6 @@ from vmse._table._numeric import NumberReader
 from vmse._table._reader import Selection, Table
 from vmse._table._scales import Scales
 
-IDENTIFIER_SHARE = 0.9  # Of a column's cells, those whose values are too rare to learn.
-
 
 @dataclass(frozen=True, eq=False)
 class Encoder:
@@ -121,9 +119,7 @@ class Encoder:
     def warn_of_lost_cells(self, table: Table) -> None:
         """Names the identifiers in the training table, and lone words among its numbers."""
         for j, kind in enumerate(self.columns):
-            if (isinstance(kind, UnusedColumn) and kind.is_identifier) or (
-                kind.category and kind.category.rare_share >= IDENTIFIER_SHARE
-            ):
+            if isinstance(kind, UnusedColumn | CategoricalColumn) and kind.is_identifier:
                 warnings.warn(
                     f"{table.name(j)} is taken for an identifier, since its values hardly repeat, "
                     "and nothing is learned from those that do not. Drop the column or, if it "

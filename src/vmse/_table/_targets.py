@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
+from narwhals.dependencies import is_pandas_dataframe
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
@@ -18,8 +18,8 @@ MAX_CLASSES = 10_000
 
 def _has_gaps(entries: Any) -> bool:
     """Asks the container where it can, since conversion may turn its gaps into values."""
-    if is_pandas_dataframe(entries) or is_pandas_series(entries):
-        return bool(entries.isna().to_numpy().any())
+    if is_pandas_dataframe(entries) and entries.isna().to_numpy().any():
+        return True
     if hasattr(entries, "to_pylist"):  # PyArrow
         if hasattr(entries, "columns"):
             return any(map(_has_gaps, entries.columns))

@@ -65,6 +65,11 @@ class MeasuredColumn(Column):
         raise NotImplementedError
 
     @classmethod
+    def share_of(cls, values: list[Any]) -> float:
+        """The share of a column's distinct tidied cells that speak for this kind."""
+        return sum(map(cls.resembles, values)) / len(values)
+
+    @classmethod
     def fit(cls, values: list[Any]) -> Self:
         """Learns the spelling from the distinct tidied cells that resemble the kind."""
         return cls()
@@ -95,7 +100,10 @@ class MeasuredColumn(Column):
         try:
             return self.read_distinct(table, column, missing_words)[table.distinct(column)[1]]
         except Unreadable as error:
-            raise ValueError(
-                f"{table.name(column)} is read as {self.measure}s, but holds {error.value!r}, "
-                f"which {error.reason}. {self.advice}."
-            ) from None
+            raise self.refusal(table, column, error) from None
+
+    def refusal(self, table: Table, column: int, error: Unreadable) -> ValueError:
+        return ValueError(
+            f"{table.name(column)} is read as {self.measure}s, but holds {error.value!r}, "
+            f"which {error.reason}. {self.advice}."
+        )

@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 
 from vmse._table._cells import is_gap, tidy
 from vmse._table._columns._base import Column, MeasuredColumn, Unreadable, UnusedColumn
-from vmse._table._columns._spellings import Key, exact_key, loose_key, tidy_key
+from vmse._table._columns._numbers import is_respelled_number
+from vmse._table._columns._spellings import Key, exact_key, loose_key, stands_alone, tidy_key
 from vmse._table._reader import Selection, Table
 
 MAX_LEVELS = 250_000  # A column's rarer levels share one weight row.
-FEW_EXCEPTIONS = 5  # Fewer rows, if under 1% of all, do not keep a column from being constant.
+FEW_ROWS = 5  # Fewer exceptions, if under 1% of all rows, leave a column constant.
+IDENTIFIER_SHARE = 0.9  # Of a column's values, those that are too rare to learn.
 UNLIKELY = 0.05
 
 
@@ -50,20 +52,27 @@ class CategoricalColumn(Column):
             if n:
                 counts[key] = counts.get(key, 0) + n
         n_rows, n_present = counts.total(), counts.total() - counts[None]
-        if len(counts) > 1:
+        if 1 < max(counts.values()) < n_rows:
             loose = table.remember(
                 (column, loose_key), lambda: {key: loose_key(key, missing_words) for key in keys}
             )
-            _join_lone_spellings(counts, loose)
+            _join_spellings(counts, loose)
 
-        common = _by_count([key for key, n in counts.items() if n > 1], counts)[:MAX_LEVELS]
+        # What an identifier repeats by accident teaches nothing, and would give rows away.
+        n_lone = sum(n == 1 for key, n in counts.items() if key is not None)
+        least = FEW_ROWS if n_lone >= IDENTIFIER_SHARE * n_present > 0 else 2
+        common = _by_count([key for key, n in counts.items() if n >= least], counts)[:MAX_LEVELS]
         n_others = n_rows - (counts[common[0]] if common else 0)
-        if not common or n_others <= 1 or n_others < min(FEW_EXCEPTIONS, n_rows / 100):
+        if not common or n_others <= 1 or n_others < min(FEW_ROWS, n_rows / 100):
             return UnusedColumn(was_categorical=True, is_identifier=not common)
         spellings = _usual_spellings(values, keys, found, set(common))
         n_rare = n_rows - sum(counts[key] for key in common)
         rare_share = min(1.0, n_rare / max(n_present, 1))
         return cls(tuple(spellings[key] for key in common), missing_words, rare_share)
+
+    @property
+    def is_identifier(self) -> bool:
+        return self.rare_share >= IDENTIFIER_SHARE
 
     @cached_property
     def _exact_rows(self) -> dict[Key, int]:
@@ -143,13 +152,15 @@ def _by_count(keys: list[Key], counts: Counter[Key]) -> list[Key]:
     return sorted(keys, key=lambda key: (-counts[key], key is None, key or ""))
 
 
-def _join_lone_spellings(counts: Counter[Key], loose: dict[Key, Key]) -> None:
-    """A spelling seen once joins the commonest like it. Those that recur may truly differ."""
+def _join_spellings(counts: Counter[Key], loose: dict[Key, Key]) -> None:
+    """Rare spellings count towards the commonest like them. Common ones may truly differ."""
     sizes = Counter(map(loose.__getitem__, counts))
+    if len(sizes) == len(counts):
+        return
     leaders: dict[Key, Key] = {}
     for key in _by_count([key for key in counts if sizes[loose[key]] > 1], counts):
         leader = leaders.setdefault(loose[key], key)
-        if key != leader and counts[key] == 1:
+        if key != leader and not stands_alone(key, counts[key]):
             counts[leader] += counts.pop(key)
 
 
@@ -184,12 +195,18 @@ class NumberedColumn(Column):
         try:
             number = nan if is_gap(value, missing_words) else self.number.read_cell(value)
         except Unreadable:
+            is_respelled = isinstance(value, str) and is_respelled_number(value)
+            if is_respelled and not self.levels.row_of(value):
+                raise
             return nan
         return number if isfinite(number) else nan
 
     def numbers(self, table: Table, column: int, missing_words: tuple[str, ...]) -> NDArray[Any]:
         values, places = table.distinct(column)
-        return table.remember(
-            (column, NumberedColumn, self.number),
-            lambda: np.array([self.read_cell(value, missing_words) for value in values]),
-        )[places]
+        try:
+            return table.remember(
+                (column, NumberedColumn, self.number),
+                lambda: np.array([self.read_cell(value, missing_words) for value in values]),
+            )[places]
+        except Unreadable as error:
+            raise self.number.refusal(table, column, error) from None

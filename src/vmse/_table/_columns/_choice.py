@@ -1,7 +1,5 @@
 """Chooses a column's kind: by its type if that tells, and otherwise by its cells."""
 
-import re
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,10 +8,10 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from vmse._networks import Floats
-from vmse._table._cells import MISSING_WORDS, is_gap, is_number, plain_number, tidy
+from vmse._table._cells import MISSING_WORDS, is_gap, plain_number, tidy
 from vmse._table._columns._base import Column, MeasuredColumn, Unreadable
 from vmse._table._columns._categories import CategoricalColumn, NumberedColumn
-from vmse._table._columns._numbers import NumberColumn
+from vmse._table._columns._numbers import NumberColumn, is_respelled_number
 from vmse._table._columns._times import DateColumn, DurationColumn, TimeColumn, zone_name
 from vmse._table._containers import EXACT_INTEGERS
 from vmse._table._reader import Selection, Table
@@ -24,7 +22,6 @@ MOST = 0.8  # The share of distinct values that must resemble a kind.
 SAMPLE_SIZE = 100
 FEW_LEVELS = 10  # So few, if they recur, are learned as well without their order.
 _PLAIN = NumberColumn()
-_LETTERED_CODE = re.compile(r"\d+([A-Z]{1,2}|[a-f]|st|nd|rd|th)")  # Such as the seat 12A.
 
 
 @dataclass
@@ -33,6 +30,7 @@ class _Cells:
 
     values: list[Any]
     counts: list[int]
+    places: bytes  # Among the whole column's distinct values, as a key.
 
     @classmethod
     def of(cls, table: Table, column: int, rows: Selection) -> "_Cells":
@@ -40,11 +38,8 @@ class _Cells:
         tidied, is_present = table.remember((column, tidy), lambda: _tidied(values))
         counts = np.bincount(places[rows], minlength=len(values)) * is_present
         found = np.flatnonzero(counts)
-        return cls([tidied[place] for place in found.tolist()], counts[found].tolist())
-
-    @cached_property
-    def sample(self) -> list[Any]:
-        return self.values[:: 1 + len(self.values) // SAMPLE_SIZE]
+        kept = [tidied[place] for place in found.tolist()]
+        return cls(kept, counts[found].tolist(), found.tobytes())
 
     @cached_property
     def recur(self) -> bool:
@@ -55,16 +50,15 @@ class _Cells:
     def are_few(self) -> bool:
         return len(self.values) <= 2 or (len(self.values) <= FEW_LEVELS and self.recur)
 
-    @cached_property
-    def kind(self) -> type[MeasuredColumn] | None:
-        shares = [np.mean(list(map(kind.resembles, self.sample))) for kind in KINDS]
-        return KINDS[np.argmax(shares)] if max(shares) >= MOST else None
 
-    @property
-    def are_lettered_codes(self) -> bool:
-        matches = [_LETTERED_CODE.fullmatch(str(value)) for value in self.sample]
-        letters = [match[1] for match in matches if match]
-        return len(letters) >= MOST * len(matches) and len(set(letters)) > 2
+def _likely_kind(table: Table, column: int, rows: Selection) -> type[MeasuredColumn] | None:
+    """Judged by a sample of the distinct values, so that a common word counts once."""
+    values, places = table.distinct(column)
+    found = np.flatnonzero(np.bincount(places[rows]))
+    sample = [tidy(values[place]) for place in found[:: 1 + len(found) // SAMPLE_SIZE]]
+    sample = [value for value in sample if not is_gap(value, MISSING_WORDS)]
+    shares = [kind.share_of(sample) for kind in KINDS] if sample else [0]
+    return KINDS[np.argmax(shares)] if max(shares) >= MOST else None
 
 
 def _tidied(values: list[Any]) -> tuple[list[Any], Any]:
@@ -75,15 +69,15 @@ def _tidied(values: list[Any]) -> tuple[list[Any], Any]:
 def choose_column(table: Table, column: int, rows: Selection, is_marked: bool) -> Column:
     if not is_marked and (declared := _declared(table, column)):
         return declared
-    if not (is_marked or _is_declared_categorical(table, column)):
+    is_open = not (is_marked or _is_declared_categorical(table, column))
+    if is_open and (kind := _likely_kind(table, column, rows)):
         cells = _Cells.of(table, column, rows)
-        if cells.values and cells.kind and not cells.are_lettered_codes:
-            try:
-                return _by_cells(table, column, rows, cells, cells.kind)
-            except Unreadable as error:
-                if not cells.are_few or (cells.kind is DateColumn and len(cells.values) > 2):
-                    other_fix = "; or name it in categorical_features"
-                    raise _refusal(table, column, cells.kind, error, other_fix) from None
+        try:
+            return _by_cells(table, column, rows, cells, kind)
+        except Unreadable as error:
+            if not cells.are_few or (kind is DateColumn and len(cells.values) > 2):
+                other_fix = "; or name it in categorical_features"
+                raise _refusal(table, column, kind, error, other_fix) from None
     return CategoricalColumn.fit(table, column, rows, MISSING_WORDS)
 
 
@@ -94,15 +88,16 @@ def choose_measured_column(table: Table, column: int) -> MeasuredColumn:
     cells = _Cells.of(table, column, slice(None))
     if not cells.values:
         return _PLAIN
-    if _is_declared_categorical(table, column) or not cells.kind:
+    kind = _likely_kind(table, column, slice(None))
+    if _is_declared_categorical(table, column) or not kind:
         raise ValueError(
             f"{table.name(column)} holds categories, such as {cells.values[0]!r}, but this model "
             "takes only numbers, dates, times and durations. Convert the column or leave it out."
         )
     try:
-        return _fit(table, column, cells, cells.kind)
+        return _fit(table, column, cells, kind)
     except Unreadable as error:
-        raise _refusal(table, column, cells.kind, error) from None
+        raise _refusal(table, column, kind, error) from None
 
 
 def _refusal(
@@ -131,7 +126,7 @@ def _is_declared_categorical(table: Table, column: int) -> bool:
 
 def _fit(table: Table, column: int, cells: _Cells, kind: type[MeasuredColumn]) -> MeasuredColumn:
     """Raises `Unreadable` unless every cell can be read."""
-    fitted = kind.fit(cells.values)
+    fitted = table.remember((column, kind, cells.places), lambda: kind.fit(cells.values))
     try:
         fitted.read_distinct(table, column, MISSING_WORDS)
     except Unreadable:
@@ -146,19 +141,15 @@ def _by_cells(
     texts = [value for value in cells.values if isinstance(value, str)]
     if kind is NumberColumn and texts and (cells.recur or cells.are_few):
         words = [text for text in texts if plain_number(text) is None]
-        if words and len(words) <= (1 - MOST) * len(cells.values) + 1e-9 and _are_words(words):
+        are_strays = len(cells.values) - len(words) >= MOST * len(cells.values)
+        if words and are_strays and not any(map(is_respelled_number, words)):
             return _numbered(table, column, rows, _PLAIN)
-        if len(texts) == len(cells.values) and all(text.isalnum() for text in texts) and not words:
+        if not words and len(texts) == len(cells.values) and all(map(str.isalnum, texts)):
             return _numbered(table, column, rows, None if cells.are_few else _PLAIN)
     fitted = _fit(table, column, cells, kind)
     # Such as 3G, 4G and 5G, where a later cell may well be a word.
     is_doubtful = texts and cells.are_few and kind is not DateColumn and fitted != _PLAIN
     return _numbered(table, column, rows, fitted) if is_doubtful else fitted
-
-
-def _are_words(texts: Iterable[str]) -> bool:
-    """Such as "unknown", ">20" or "2A", and not numbers in another spelling."""
-    return all(text.isalnum() or not NumberColumn.resembles(text) for text in texts)
 
 
 def _numbered(table: Table, column: int, rows: Selection, number: MeasuredColumn | None) -> Column:
@@ -179,5 +170,5 @@ def with_origin(kind: Column, table: Table, column: int, rows: Selection, read: 
     if not EXACT_INTEGERS <= abs(middle) <= 2.0**128 or high / 2 - low / 2 > abs(middle) * 2**-24:
         return kind
     values = _Cells.of(table, column, rows).values
-    are_floats = all(is_number(value) and isinstance(value, float) for value in values)
+    are_floats = all(isinstance(value, float) for value in values)
     return kind if are_floats else replace(kind, origin=int(middle))

@@ -13,13 +13,27 @@ from vmse._table._columns._base import MeasuredColumn, Unreadable
 
 _SYMBOL = r"[$\u00a2-\u00a5\u20a0-\u20bf\u0e3f]"
 _CURRENCY = (
-    rf"[A-Z]{{0,3}}{_SYMBOL}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?|[A-Z]{{3}}(?= \d+[.,])"
+    rf"[A-Z]{{0,3}}{_SYMBOL}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|BRL|MXN|ZAR"
+    r"|(?:Rs|Rp|[Kk]r|Fr)\.?|zł"
 )
+# A word before an integer makes a name, as in Store 12, but not before a fraction.
+_PREFIX = rf"{_CURRENCY}|[%~<>=≈≤≥'\"]=?|(?:about|approx\.?|ca\.)|[^\W\d_]+\.?(?= \d+[.,]\d\d)"
 _DIGITS = r"(?:\d{1,3}(?:(?:,\d\d)*[.,' ]\d{3})+|\d+)(?:[.,]\d+)?(?:[eE][-+]?\d+)?|[.,]\d+"
-_UNIT = rf"[%\u2030\"']|{_SYMBOL}?(?:(?:sq|fl)\.? )?°? ?(?:[^\W\d_]+[23]?\.?)?(?:/[^\W\d_]+[23]?)?"
-_AMOUNT = re.compile(rf"([-+]?) ?({_CURRENCY})? ?([-+]?)({_DIGITS}) ?({_UNIT})")
-_BOOKKEEPING_SIGNS = re.compile(r"[()]|,?-$")
+_SUFFIX = r"(?:[^\d.,:_-]\D{0,20}?(?:(?<=[a-z])[23]|/10{1,2}\D{0,2})?|/10{1,2})?"
+_AMOUNT = re.compile(rf"([-+]?) ?({_PREFIX})? ?([-+]?)({_DIGITS}) ?({_SUFFIX})")
+_COMPOUND = re.compile(
+    r"\d+ ?(?:'|ft|st|lbs?)[ .-]*[\d.]+ ?(?:\"|''|in|lbs?|oz)?|\d+ \d/\d+|.*\d ?±.*"
+)
+_BOOKKEEPING_SIGNS = re.compile(r"[()]|[.,]?-$")
 _THOUSANDS_OR_DECIMALS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_COMMA_IS_THOUSANDS = {"$", "US$", "USD", "£", "GBP", "¥", "JPY", "₹", "INR"}
+# Where the text after the digits varies, these tell mixed units from codes such as 12A.
+_USUAL_UNIT = re.compile(
+    r"|%|[kmb]|[bm]n|[bm]illion|thousand|lakh|crore|[kmgt]b|[mk]?g|t|lb|oz|[mck]m|mi|mile|in|ft|m2"
+    r"|sqft|[mc]?l|m?s|sec|second|min|minute|hr?|hour|d|day|w|week|month|yr?|year|°[cf]|kwh?|b?hp"
+    r"|mph|km/h|[kmg]?hz",
+    re.IGNORECASE,
+)
 # The decimal mark and the thousands mark, in order of preference.
 _NOTATIONS = [(".", ""), (",", ""), (".", ","), (",", "."), (".", " "), (",", " "), (".", "'")]
 
@@ -28,6 +42,17 @@ class Amount(NamedTuple):
     sign: str
     digits: str
     unit: str
+
+    @property
+    def is_usual(self) -> bool:
+        """Whether it is plainly a measurement, even among others in other units."""
+        is_known = _USUAL_UNIT.fullmatch(self.unit) or re.search(_CURRENCY, self.unit)
+        return bool(is_known or not self.digits.isdecimal())
+
+
+def is_respelled_number(text: str) -> bool:
+    """Such as 1,200 or $5, and not a word such as "unknown", ">20" or "2A"."""
+    return NumberColumn.resembles(text) and not re.search(r"[^\W\d]|[<>+≤≥]", text)
 
 
 def split_amount(text: str) -> Amount | None:
@@ -46,6 +71,31 @@ def _notation(decimal: str, thousands: str) -> re.Pattern[str]:
     return re.compile(rf"({grouped}\d*)({point}\d+)?([eE][-+]?\d+)?")
 
 
+def _choose_notation(digits: dict[str, str], unit: str) -> tuple[str, str]:
+    """`digits` maps each cell to its digits and marks."""
+    marked = {text: part for text, part in digits.items() if not part.isdecimal()}
+    fitting = [n for n in _NOTATIONS if all(map(_notation(*n).fullmatch, marked.values()))]
+    if not fitting or fitting[0] == _NOTATIONS[0]:
+        return _NOTATIONS[0]
+    if unit in _COMMA_IS_THOUSANDS and (".", ",") in fitting:
+        return ".", ","
+    decimal, thousands = fitting[0]
+    mark = thousands or decimal
+    with_mark = [text for text, part in marked.items() if mark in part]
+    if all(_THOUSANDS_OR_DECIMALS.fullmatch(marked[text]) for text in with_mark):
+        raise Unreadable(with_mark[0], f"may have {mark!r} for thousands or for decimals")
+    return decimal, thousands
+
+
+def _refuse_points_for_thousands(digits: dict[str, str]) -> None:
+    """Beside 950, many cells like 1.234 and none like 1.23 are hardly fractions."""
+    marked = [text for text, part in digits.items() if not part.isdecimal()]
+    if 10 <= len(marked) < len(digits) and all(
+        "." in digits[text] and _THOUSANDS_OR_DECIMALS.fullmatch(digits[text]) for text in marked
+    ):
+        raise Unreadable(marked[0], "may have '.' for thousands or for decimals")
+
+
 @dataclass(frozen=True)
 class NumberColumn(MeasuredColumn):
     unit: str = ""
@@ -58,6 +108,10 @@ class NumberColumn(MeasuredColumn):
         "Correct or blank that cell, or convert the column to numbers, as pandas.read_csv does "
         "with decimal=, thousands= and na_values="
     )
+
+    def __post_init__(self) -> None:
+        if (self.decimal, self.thousands) not in _NOTATIONS or abs(self.origin) > 2**128:
+            raise ValueError("A numeric column's marks or origin are inconsistent.")
 
     @property
     def is_plain(self) -> bool:
@@ -72,28 +126,31 @@ class NumberColumn(MeasuredColumn):
     def resembles(cls, value: Any) -> bool:
         if not isinstance(value, str):
             return is_number(value)
-        unsigned = _BOOKKEEPING_SIGNS.sub("", value)
-        return plain_number(value) is not None or split_amount(unsigned) is not None
+        return plain_number(value) is not None or bool(
+            _AMOUNT.fullmatch(_BOOKKEEPING_SIGNS.sub("", value)) or _COMPOUND.fullmatch(value)
+        )
+
+    @classmethod
+    def share_of(cls, values: list[Any]) -> float:
+        """Leaves out codes such as 12A and 12 High Street, unless most end alike."""
+        amounts = [a for v in values if isinstance(v, str) and (a := split_amount(v))]
+        odd = Counter(amount.unit for amount in amounts if not amount.is_usual)
+        n_codes = odd.total() - max(odd.values(), default=0)
+        return super().share_of(values) - n_codes / len(values)
 
     @classmethod
     def fit(cls, values: list[Any]) -> Self:
         texts = [value for value in values if isinstance(value, str)]
         if all(plain_number(text) is not None for text in texts):
+            _refuse_points_for_thousands({text: text.lstrip("+-") for text in texts})
             return cls()
         amounts = {text: amount for text in texts if (amount := split_amount(text))}
         if not amounts:
             return cls()
         unit = Counter(amount.unit for amount in amounts.values()).most_common(1)[0][0]
-        marked = {text: a.digits for text, a in amounts.items() if not a.digits.isdecimal()}
-        decimal, thousands = next(
-            (n for n in _NOTATIONS if all(map(_notation(*n).fullmatch, marked.values()))),
-            _NOTATIONS[0],
-        )
-        if mark := thousands or decimal.strip("."):
-            with_mark = [text for text, digits in marked.items() if mark in digits]
-            if all(_THOUSANDS_OR_DECIMALS.fullmatch(marked[text]) for text in with_mark):
-                raise Unreadable(with_mark[0], f"may have {mark!r} for thousands or for decimals")
-        return cls(unit, decimal, thousands)
+        digits = {text: amount.digits for text, amount in amounts.items()}
+        _refuse_points_for_thousands(digits)
+        return cls(unit, *_choose_notation(digits, unit))
 
     def read_array(self, cells: NDArray[Any]) -> NDArray[Any] | None:
         return cells if self.is_plain and cells.dtype.kind in "biuf" else None

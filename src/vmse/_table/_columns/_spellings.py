@@ -20,7 +20,9 @@ from vmse._table._columns._base import Unreadable
 from vmse._table._columns._times import DurationColumn
 
 Key = str | None  # None stands for a missing value.
-LONGEST_CASED_CODE = 3  # As in the grades a and A, or the ratings Aaa and AAA.
+_TRUTH_KEYS = {word: str(number) for word, number in TRUTH_WORDS.items()}
+LONGEST_CODE = 3  # As in the grades a and A, the ratings Aaa and AAA, or NA for Namibia.
+ENOUGH_ROWS = 20  # A spelling with so many loses little by being learned on its own.
 
 
 def exact_key(value: Any) -> Key:
@@ -38,22 +40,18 @@ def exact_key(value: Any) -> Key:
 
 
 def tidy_key(value: Any) -> Key:
-    """Ignores what hardly ever tells levels apart: spaces, and the usual cases of a word."""
-    text = exact_key(tidy(value))
-    if not text:
-        return None
-    is_word = len(text) > LONGEST_CASED_CODE and text[0].isalpha()
-    if is_word and (text.isupper() or text.istitle() or text[1:].islower()):
-        text = text.casefold()
-        return str(TRUTH_WORDS.get(text, text))
-    return text
+    """Ignores what never tells levels apart: spaces, Unicode's forms, and how True is written."""
+    if not isinstance(value, str | bytes):
+        return exact_key(value)
+    text = tidy(value)
+    return _TRUTH_KEYS.get(text.lower(), text) or None
 
 
 def loose_key(tidied: Key, missing_words: tuple[str, ...]) -> Key:
     """Ignores whatever a CSV reader may change: "01" is 1, and "NA" is missing."""
     if tidied is None or (folded := tidied.casefold()) in missing_words:
         return None
-    if folded[0] not in "+-.0123456789" and folded not in TRUTH_WORDS:
+    if folded[0] not in "+-.0123456789":
         return folded
     number = plain_number(folded)
     if isinstance(number, float) and abs(number) < 2**23 and float(np.float32(number)) == number:
@@ -66,3 +64,11 @@ def loose_key(tidied: Key, missing_words: tuple[str, ...]) -> Key:
         with suppress(Unreadable):
             return exact_key(DurationColumn().read_cell(tidied))
     return folded
+
+
+def stands_alone(tidied: Key, n_rows: int) -> bool:
+    """Whether a spelling keeps a level of its own beside a commoner one with its loose key."""
+    if tidied is None or tidied == "None" or tidied[0].isdecimal():
+        return n_rows > 1
+    is_code = tidied.isalnum() and len(tidied) <= LONGEST_CODE
+    return n_rows > 1 if is_code else n_rows >= ENOUGH_ROWS

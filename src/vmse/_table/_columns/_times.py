@@ -24,21 +24,27 @@ _WORD, _GAP = r"[^\W\d_]{3,10}\.?", r"(?:[-/., ]{0,2}| of | de )"
 _CLOCK = r"(?:\d+:\d\d(?::\d\d)?(?:[.,]\d+)?(?: ?[ap]\.?m\.?)?|\d\d?(?:\.\d\d)? ?[ap]\.?m\.?)"
 _DATE = re.compile(
     rf"(?:{_CLOCK},? )?(?:{_WORD},? )?(?:"
-    rf"\d{{4}}[-/. ]\d\d?[-/. ]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d\d){{1,2}}|\d\d? \d\d? {_YEAR}"
+    rf"{_YEAR}[-/._: ] ?\d\d?[-/._: ] ?\d\d?\.?|\d{{4}}([-/])\d\d\1\d\d"
+    rf"|\d\d?[-/. ] ?\d\d?[-/. ] ?{_YEAR}\.?|\d\d?([-/])\d\d?\2(?:\d\d){{1,2}}|\d\d\.\d\d\.\d\d"
     rf"|{_YEAR}[-/](?:0?[1-9]|1[0-2])|\d\d?/{_YEAR}|\d\d-{_YEAR}|\d{{8}}(?=[T ]\d\d:?\d\d)"
     rf"|{_YEAR}[- ]?[QWM]\d\d?(?:-\d)?|Q[1-4][-/ ]?{_YEAR}|{_YEAR}[年년].*"
     rf"|(?:{_DAY}|{_YEAR}){_GAP}{_MONTH}(?:{_GAP}\d{{1,4}})?"
     rf"|{_MONTH}{_GAP}(?:{_DAY}{_GAP})?(?:\d{{4}}|{_DAY})|{_DAY}{_GAP}{_WORD}{_GAP}{_YEAR}"
-    r")(?:(?:[T_:]|,? (?:at |- )?)\d.{0,40}| ?Z| UTC)?",
+    r")(?:(?:[T_:/]|,? (?:at |- )?)\d.{0,40}| ?Z|,? \(?[a-z]{3,9}\)?)?",
     re.IGNORECASE,
 )
 _TIME = re.compile(rf"{_CLOCK}(?: ?(?:Z|UTC|h|[-+]\d\d:?\d\d))?|\d\d?h\d\d", re.IGNORECASE)
 _DURATION = re.compile(
     rf"-?\d+ days?,? \+?{_CLOCK}|-{_CLOCK}|\d+[.:]\d\d:\d\d:\d\d|-?P(?=.*[DT])(?:T?[\d.]+[YMWDHS])+"
     r"|(?:\d+(?:\.\d+)? ?(?:[ywdhms]|(?:year|yr|month|week|day|hour|hr|min|minute|sec|second)s?)"
-    r"(?:,? |:| and )?){2,6}"
+    r"(?:,? |:| and )?){2,6}",
+    re.IGNORECASE,
 )
-_DAY_AND_MONTH = re.compile(r"(?<![\d:/.-])(\d\d?)[-/. ](\d\d?)[-/. ]\d{4}")
+_DAY_AND_MONTH = re.compile(r"(?<![\d:/.-])(\d\d?)[-/. ] ?(\d\d?)[-/. ] ?\d{4}")
+# dateutil would take two dates for one with an offset, 2024M05 for minutes, and so on.
+_MISLEADING = re.compile(
+    r"\d{4}(?:[- ]?[WM]\d|[_:]\d\d[_:]\d\d)|[-/.]\d{4}\b.*[-/.]\d{4}\b|/\d{4}-"
+)
 _QUARTER = re.compile(r"(?=.*(\d{4}))(?=.*Q([1-4])).{6,7}", re.IGNORECASE)
 _DAYS_AND_CLOCK = re.compile(r"(-?\d+) days?(?:,? \+?(.+))?")
 _NO_YEAR = dt.datetime(4, 1, 1)
@@ -47,7 +53,7 @@ _NO_YEAR = dt.datetime(4, 1, 1)
 def _offset(name: str | None, seconds: int | None) -> int | None:
     """Left to itself, dateutil reads a zone's abbreviation by the machine's own zone."""
     if name and seconds is None:
-        raise ValueError(name)
+        raise LookupError(name)
     return seconds
 
 
@@ -56,8 +62,10 @@ def _parse(text: str, day_first: bool = False) -> dt.datetime:
         raise Unreadable(text, "has an offset that can be read in two ways")
     try:
         return parser.parse(text, default=_NO_YEAR, dayfirst=day_first, tzinfos=_offset)
+    except LookupError:
+        raise Unreadable(text, "names a zone without its offset") from None
     except (ValueError, OverflowError):
-        raise Unreadable(text, "is in no known form, or names a zone without its offset") from None
+        raise Unreadable(text, "is in no known form") from None
 
 
 def _is_day_first(text: str) -> bool | None:
@@ -70,6 +78,8 @@ def zone_name(zone: Any) -> str | None:
     """An IANA name, or an offset such as +09:00. Any other zone counts as UTC."""
     if zone is None or (isinstance(zone, str) and re.fullmatch(r"[-+]\d\d:\d\d", zone)):
         return zone
+    if isinstance(zone, dt.tzinfo) and (fixed := zone.utcoffset(None)) is not None:
+        zone = dt.timezone(fixed)
     name = str(zone).removeprefix("dateutil/")
     if offset := re.fullmatch(r"UTC([-+]\d\d:\d\d)", name):
         return offset[1]
@@ -93,6 +103,8 @@ class DateColumn(MeasuredColumn):
 
     @property
     def tzinfo(self) -> dt.tzinfo | None:
+        if self.zone == "UTC":  # Which needs no time zone database.
+            return dt.UTC
         if self.zone and self.zone[0] in "+-":
             return dt.datetime.strptime(self.zone, "%z").tzinfo
         return ZoneInfo(self.zone) if self.zone else None
@@ -135,7 +147,7 @@ class DateColumn(MeasuredColumn):
                 doubt = "has day and month in another order than the other cells"
                 raise Unreadable(text, doubt if orders else "may have the day or the month first")
             day_first = bool(orders.pop())
-        if re.search(r"\d{4}[- ]?[WM]\d", text):  # dateutil would take the M for minutes.
+        if _MISLEADING.search(text):
             raise Unreadable(text, "is in no known form")
         moment = _parse(text, day_first)
         if f"{moment.year:04}" not in text:
@@ -155,7 +167,7 @@ class _Elapsed(MeasuredColumn):
         if isinstance(value, str):
             days = _DAYS_AND_CLOCK.fullmatch(value)
             n_days, clock = (int(days[1]), days[2] or "00:00") if days else (0, value)
-            if _TIME.fullmatch(clock) and not re.match(r"\d+\.", clock):
+            if _TIME.fullmatch(clock) and not re.match(r"\d+(:\d\d)?[.,]", clock):
                 return n_days * 86_400e6 + microseconds(self._clock(clock))
         raise Unreadable(value, f"is not a {self.measure} in a known form")
 
@@ -174,7 +186,9 @@ class TimeColumn(_Elapsed):
 
     @classmethod
     def resembles(cls, value: Any) -> bool:
-        return bool(_TIME.fullmatch(value)) if isinstance(value, str) else type(value) is dt.time
+        if isinstance(value, str):
+            return bool(_TIME.fullmatch(re.sub(r" [A-Za-z]{3,4}$", "", value)))
+        return isinstance(value, dt.time)
 
     @classmethod
     def fit(cls, values: list[Any]) -> Self:
