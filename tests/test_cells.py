@@ -204,7 +204,7 @@ def test_a_lone_word_among_recurring_integers_is_reported():
         encoder(cells).warn_of_lost_cells(table(cells))
 
 
-@pytest.mark.parametrize("base", [2**60, -(2**63), 2**64 - 100])
+@pytest.mark.parametrize("base", [2**52, 2**60, -(2**63), 2**64 - 100])
 @pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table])
 def test_long_integers_keep_their_differences(base, library):
     steps = counts % 100

@@ -123,7 +123,8 @@ class PandasFrame(Container):
             return series.to_numpy(np.float64, na_value=nan)
         if hasattr(series.dtype, "pyarrow_dtype"):
             return _typed_arrow(series.array.__arrow_array__())
-        return series.values if series.dtype.kind in "mM" else None
+        dtype = getattr(series.dtype, "base", None)  # For dates, the type without its zone.
+        return series.to_numpy(dtype) if dtype is not None and dtype.kind in "mM" else None
 
     def block(self, columns: NDArray[np.intp]) -> Floats | None:
         return self._copy.block(columns) if self._copy else None

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from vmse._networks import Floats
 from vmse._table._cells import MISSING_WORDS
 from vmse._table._columns import Column
-from vmse._table._columns._choice import choose_measured_column, with_origin
-from vmse._table._containers import EXACT_INTEGERS
+from vmse._table._columns._choice import LONG, choose_measured_column, with_origin
 from vmse._table._reader import Selection, Table
 
 
@@ -33,7 +32,7 @@ class NumberReader:
         numbers = self.read(table)
         sizes = np.fmax(np.fmax.reduce(numbers), -np.fmin.reduce(numbers))
         kinds = list(self.columns)
-        for place in np.flatnonzero(sizes >= EXACT_INTEGERS):
+        for place in np.flatnonzero(sizes >= LONG):
             j = int(self.sources[place])
             kinds[j] = with_origin(kinds[j], table, j, rows, numbers[rows, place])
         if tuple(kinds) == self.columns:

@@ -15,9 +15,10 @@ from vmse._table._columns._base import Column, MeasuredColumn, Unreadable, Unuse
 from vmse._table._columns._numbers import is_respelled_number
 from vmse._table._columns._spellings import Key, exact_key, loose_key, stands_alone, tidy_key
 from vmse._table._reader import Selection, Table
+from vmse._table._scales import MOST_ODD_ROWS
 
 MAX_LEVELS = 250_000  # A column's rarer levels share one weight row.
-FEW_ROWS = 5  # Fewer exceptions, if under 1% of all rows, leave a column constant.
+FEW_ROWS = 5
 IDENTIFIER_SHARE = 0.9  # Of a column's values, those that are too rare to learn.
 UNLIKELY = 0.05
 
@@ -63,7 +64,7 @@ class CategoricalColumn(Column):
         least = FEW_ROWS if n_lone >= IDENTIFIER_SHARE * n_present > 0 else 2
         common = _by_count([key for key, n in counts.items() if n >= least], counts)[:MAX_LEVELS]
         n_others = n_rows - (counts[common[0]] if common else 0)
-        if not common or n_others <= 1 or n_others < min(FEW_ROWS, n_rows / 100):
+        if not common or n_others <= 1 or n_others <= min(MOST_ODD_ROWS, n_rows // 200):
             return UnusedColumn(was_categorical=True, is_identifier=not common)
         spellings = _usual_spellings(values, keys, found, set(common))
         n_rare = n_rows - sum(counts[key] for key in common)

@@ -21,6 +21,7 @@ KINDS: tuple[type[MeasuredColumn], ...] = (TimeColumn, DurationColumn, DateColum
 MOST = 0.8  # The share of distinct values that must resemble a kind.
 SAMPLE_SIZE = 100
 FEW_LEVELS = 10  # So few, if they recur, are learned as well without their order.
+LONG = 2**44  # From here on, a small difference could pass for a rounding error.
 _PLAIN = NumberColumn()
 
 
@@ -126,7 +127,7 @@ def _is_declared_categorical(table: Table, column: int) -> bool:
 
 def _fit(table: Table, column: int, cells: _Cells, kind: type[MeasuredColumn]) -> MeasuredColumn:
     """Raises `Unreadable` unless every cell can be read."""
-    fitted = table.remember((column, kind, cells.places), lambda: kind.fit(cells.values))
+    fitted = table.remember((column, kind.fit, cells.places), lambda: kind.fit(cells.values))
     try:
         fitted.read_distinct(table, column, MISSING_WORDS)
     except Unreadable:
@@ -167,8 +168,8 @@ def with_origin(kind: Column, table: Table, column: int, rows: Selection, read: 
     if not len(finite):
         return kind
     low, middle, high = finite[[len(finite) // 4, len(finite) // 2, 3 * len(finite) // 4]]
-    if not EXACT_INTEGERS <= abs(middle) <= 2.0**128 or high / 2 - low / 2 > abs(middle) * 2**-24:
+    if not LONG <= abs(middle) <= 2.0**128 or high / 2 - low / 2 > abs(middle) * 2**-24:
         return kind
     values = _Cells.of(table, column, rows).values
-    are_floats = all(isinstance(value, float) for value in values)
-    return kind if are_floats else replace(kind, origin=int(middle))
+    are_rounded = abs(middle) >= EXACT_INTEGERS and all(isinstance(v, float) for v in values)
+    return kind if are_rounded else replace(kind, origin=int(middle))
