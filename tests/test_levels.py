@@ -82,6 +82,10 @@ def test_a_words_spellings_stay_apart_only_if_each_is_common():
     assert matches(["a"] * 9 + ["A"] + ["b"] * 9, ["A"]) == ["a"]
 
 
+def test_a_minus_beside_a_plus_is_no_gap():
+    assert matches(["+", "-"] * 5, ["-", None]) == ["-", "unseen"]
+
+
 def test_a_number_that_may_be_either_of_two_levels_is_reported():
     with pytest.warns(UserWarning, match=r"'x' of X holds 1, .* \['01', '1'\].*dtype=str"):
         encoder(["01", "1", "2A"] * 5).encode(table([1]))

@@ -60,7 +60,7 @@ def plain_number(text: str) -> int | float | None:
     if "_" in text:  # Python would read the code 1_2 as 12.
         return None
     try:
-        return int(text) if text.lstrip("+-").isdecimal() else float(text)
+        return int(text) if len(text) < 300 and text.lstrip("+-").isdecimal() else float(text)
     except ValueError:
         return TRUTH_WORDS.get(text.lower())
 

@@ -83,10 +83,13 @@ class StructuredArray(Container):
 
 
 class PandasFrame(Container):
-    @cached_property
-    def _copy(self) -> Array | None:
+    def __init__(self, source: Any) -> None:
+        super().__init__(source, source.columns.tolist())
+        self._copy = self._copy_cells()
+
+    def _copy_cells(self) -> Array | None:
         """All the cells of a short frame, unless the type that they share would change some."""
-        if self.shape[0] > FEW_ROWS:
+        if not (0 < self.shape[0] <= FEW_ROWS and self.names):
             return None
         # pandas casts a categorical's gaps to integers or booleans, and long integers to floats.
         try:
@@ -119,6 +122,8 @@ class PandasFrame(Container):
         if self._copy:
             return self._copy.typed(column)
         series = self.source.iloc[:, column]
+        if isinstance(series.dtype, np.dtype):
+            return series.to_numpy() if series.dtype.kind in "biufmM" else None
         if series.dtype.kind in "biuf":
             return series.to_numpy(np.float64, na_value=nan)
         if hasattr(series.dtype, "pyarrow_dtype"):
@@ -175,8 +180,10 @@ def _typed_arrow(cells: Any) -> NDArray[Any] | None:
 def open_container(X: Any) -> Container:
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind != "c":
         return Array(X)
+    if dependencies.is_narwhals_dataframe(X):
+        X = X.to_native()
     if dependencies.is_pandas_dataframe(X):
-        return PandasFrame(X, X.columns.tolist())
+        return PandasFrame(X)
     if dependencies.is_polars_dataframe(X):
         return PolarsFrame(X, X.columns)
     pyarrow = dependencies.get_pyarrow()
@@ -185,9 +192,7 @@ def open_container(X: Any) -> Container:
     if dependencies.is_dask_dataframe(X):
         return open_container(X.compute())
     if dependencies.is_into_dataframe(X):
-        frame = nw.from_native(X, eager_only=True)
-        is_wrapped = isinstance(X, nw.DataFrame)
-        return open_container(frame.to_native() if is_wrapped else frame.to_pandas())
+        return open_container(nw.from_native(X, eager_only=True).to_pandas())
     if hasattr(X, "collect"):
         raise TypeError("X is a lazy frame; call its collect() first.")
     if isinstance(X, np.ndarray) and X.dtype.names and X.ndim == 1:

@@ -30,9 +30,10 @@ class NumberReader:
     def with_origins(self, table: Table, rows: Selection) -> tuple[Self, Floats]:
         """A reader that keeps long integers apart, and its reading of the table."""
         numbers = self.read(table)
-        sizes = np.fmax(np.fmax.reduce(numbers), -np.fmin.reduce(numbers))
+        if _largest(numbers, None) < LONG:
+            return self, numbers
         kinds = list(self.columns)
-        for place in np.flatnonzero(sizes >= LONG):
+        for place in np.flatnonzero(_largest(numbers, 0) >= LONG):
             j = int(self.sources[place])
             kinds[j] = with_origin(kinds[j], table, j, rows, numbers[rows, place])
         if tuple(kinds) == self.columns:
@@ -72,3 +73,9 @@ class NumberReader:
             read = kind.numbers(table, j, self.missing_words)
             numbers[:, start : start + kind.n_numbers] = read.reshape(table.n_rows, -1)
         return numbers
+
+
+def _largest(numbers: Floats, axis: int | None) -> Floats:
+    """In magnitude, ignoring NaN and making no copy."""
+    highest, lowest = (end.reduce(numbers, axis, initial=0) for end in (np.fmax, np.fmin))
+    return np.maximum(highest, -lowest)

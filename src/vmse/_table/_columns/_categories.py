@@ -47,6 +47,8 @@ class CategoricalColumn(Column):
         if any(isinstance(value, complex) for value in values):
             raise ValueError(f"{table.name(column)} holds complex numbers.")
         keys = table.remember((column, tidy_key), lambda: list(map(tidy_key, values)))
+        if "+" in keys:  # Then "-" is a sign.
+            missing_words = tuple(word for word in missing_words if word != "-")
         found = np.bincount(places[rows], minlength=len(values))
         counts: Counter[Key] = Counter()
         for key, n in zip(keys, found.tolist(), strict=True):
