@@ -197,6 +197,15 @@ def test_recurring_integers_with_words_keep_their_order_and_their_words():
     assert got[2] == pytest.approx(150, abs=10)
 
 
+def test_thousands_that_a_csv_reader_took_for_decimals_are_reported():
+    sizes = np.append(counts, [420, 730, 950])
+    misread = np.where(sizes < 1000, sizes, sizes / 1000)
+    with pytest.warns(UserWarning, match="Column 'x' of X holds .* point for thousands"):
+        encoder(misread).warn_of_lost_cells(table(misread))
+    for sound in sizes, sizes / 1000, np.append(counts / 1000, [999] * 9), misread.round(1):
+        encoder(sound).warn_of_lost_cells(table(sound))
+
+
 def test_a_lone_word_among_recurring_integers_is_reported():
     cells = ["about 12", *spell("{}", counts % 50)]
     assert_array_equal(read(cells), [np.nan, *counts % 50])

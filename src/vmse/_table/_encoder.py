@@ -5,7 +5,7 @@ categorical column.
 """
 
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import isnan
@@ -17,6 +17,7 @@ from vmse._networks import Examples
 from vmse._table._cells import is_gap, tidy
 from vmse._table._columns import CategoricalColumn, Column, NumberedColumn, UnusedColumn
 from vmse._table._columns._choice import choose_column
+from vmse._table._columns._numbers import misread_thousands
 from vmse._table._layout import RowLayout
 from vmse._table._names import Names, fitted_names
 from vmse._table._numeric import NumberReader
@@ -117,7 +118,14 @@ class Encoder:
         return examples
 
     def warn_of_lost_cells(self, table: Table) -> None:
-        """Names the identifiers in the training table, and lone words among its numbers."""
+        """Names the training table's identifiers, and its numbers that seem to be misread."""
+        for column, number in self._misread_thousands(table):
+            warnings.warn(
+                f"{table.name(column)} holds {number} beside larger whole numbers, as if a point "
+                "for thousands had been taken for a decimal point. If so, read the file with "
+                'thousands="." and decimal=",".',
+                stacklevel=4,
+            )
         for j, kind in enumerate(self.columns):
             if isinstance(kind, UnusedColumn | CategoricalColumn) and kind.is_identifier:
                 warnings.warn(
@@ -132,6 +140,14 @@ class Encoder:
                     "missing number; correct the cell if it stands for a known one.",
                     stacklevel=4,
                 )
+
+    def _misread_thousands(self, table: Table) -> Iterator[tuple[int, float]]:
+        largest = self.scales.knots[:, -1]
+        for place in np.flatnonzero((largest >= 100) & (largest < 1000) & (largest % 1 == 0)):
+            j = int(self.reader.sources[place])
+            numbers = self.columns[j].numbers(table, j, self.reader.missing_words)
+            if numbers.dtype.kind == "f" and (number := misread_thousands(numbers)):
+                yield j, number
 
     def _lone_words(self, kind: NumberedColumn, table: Table, column: int) -> list[Any]:
         missing_words = self.reader.missing_words

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 from numpy.typing import NDArray
 
+from vmse._networks import Floats
 from vmse._table._cells import is_number, plain_number
 from vmse._table._columns._base import MeasuredColumn, Unreadable
 
@@ -94,6 +96,20 @@ def _refuse_points_for_thousands(digits: dict[str, str]) -> None:
         "." in digits[text] and _THOUSANDS_OR_DECIMALS.fullmatch(digits[text]) for text in marked
     ):
         raise Unreadable(marked[0], "may have '.' for thousands or for decimals")
+
+
+def misread_thousands(numbers: Floats) -> float | None:
+    """One of the numbers, if they look as 950 and 17.215 (for 17,215) do to a CSV reader."""
+    sizes = np.abs(numbers[~np.isnan(numbers)])
+    is_whole = sizes == sizes.round()
+    fractions = sizes[~is_whole]
+    if len(fractions) < 10 or fractions.min() < 1 or sizes.max() >= 1000:
+        return None
+    has_three_places = (fractions == fractions.round(3)).all() and (
+        np.mean(fractions != fractions.round(2)) > 0.7
+    )
+    n_larger = len(np.unique(sizes[sizes > fractions.max()]))
+    return float(fractions[0]) if has_three_places and n_larger >= 3 else None
 
 
 @dataclass(frozen=True)
