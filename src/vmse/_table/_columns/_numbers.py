@@ -109,7 +109,7 @@ def misread_thousands(numbers: Floats) -> float | None:
         np.mean(fractions != fractions.round(2)) > 0.7
     )
     n_larger = len(np.unique(sizes[sizes > fractions.max()]))
-    return float(fractions[0]) if has_three_places and n_larger >= 3 else None
+    return float(fractions[0]) if has_three_places and n_larger >= 2 else None
 
 
 @dataclass(frozen=True)
