@@ -42,13 +42,11 @@ def vmse(X, y):
 
 
 def kernel_reg(X, y):
-    return KernelReg(y, X, "c" * X.shape[1], reg_type="lc", bw="cv_ls").fit(X)[0]
+    return KernelReg(y, X, "c" * X.shape[1]).fit(X)[0]
 
 
 def gcv_spline(X, y):
-    # Its search for the penalty depends on the units of x, and works at a spacing near 1.
-    x = X[:, 0] * len(X)
-    return make_smoothing_spline(x, y)(x)
+    return make_smoothing_spline(X[:, 0], y)(X[:, 0])
 
 
 NAMES = {vmse: "vmse", kernel_reg: "KernelReg", gcv_spline: "SciPy spline"}

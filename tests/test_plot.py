@@ -77,6 +77,23 @@ def test_a_smoother_is_drawn_with_its_band(ax):
     assert band[:, 1].max() == pytest.approx((wanted + 1.96 * std).max(), abs=1e-4)
 
 
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_a_smoother_of_dates_is_drawn_against_dates(ax, zone):
+    days = pd.DataFrame({"day": pd.date_range("2024-03-01", periods=300, tz=zone, unit="s")})
+    vmse.plot.smoother(vmse.KernelSmoother(pd.Timedelta("7D"), 1).fit(days, y), days, y, ax=ax)
+    assert ax.lines[0].get_xdata()[0] == days.day[0].to_datetime64()
+    assert ax.lines[0].get_label() == "σ = 7 days, λ = 1"
+    ax.figure.canvas.draw()
+    assert "Jun" in [label.get_text() for label in ax.get_xticklabels()]
+
+
+def test_a_smoother_of_durations_is_drawn_in_a_unit_that_suits_them(ax):
+    waits = pd.DataFrame({"wait": pd.to_timedelta(np.arange(300), unit="min")})
+    vmse.plot.smoother(vmse.KernelSmoother().fit(waits, y), waits, ax=ax)
+    assert ax.get_xlabel() == "wait (hours)"
+    assert ax.lines[0].get_xdata()[-1] == pytest.approx(299 / 60)
+
+
 def test_scikit_learns_inspection_tools_work(ax, regressor, classifier):
     for model, target in (regressor, y), (classifier, labels):
         importance = permutation_importance(model, X, target, random_state=0).importances_mean

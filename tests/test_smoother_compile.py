@@ -6,6 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from sklearn.base import clone
+from sklearn.inspection import partial_dependence
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from vmse import KernelSmoother
 from vmse._smoother import _compile
@@ -69,6 +73,27 @@ class TestWithShortTraining:
         assert one.score(X, y) == pytest.approx(smoother.score(X, y), abs=0.01)
         with pytest.raises(ValueError, match="feature names"):
             one.predict(X.rename(columns={"time": "other"}))
+
+    def test_it_ends_a_pipeline_and_can_be_inspected(self):
+        X = np.random.default_rng(0).random((200, 2))
+        y = 2 * X[:, 0] + X[:, 1]
+        scaler = StandardScaler().fit(X)
+        compiled = KernelSmoother().fit(scaler.transform(X), y).compile(0)
+        wanted = compiled.predict(scaler.transform(X))
+        pipeline = make_pipeline(scaler, compiled)
+        assert_array_equal(pipeline.predict(X), wanted)
+        assert_array_equal(clone(pipeline).fit(X, y).predict(X), wanted)
+        slope = partial_dependence(pipeline, X, [0], grid_resolution=5)
+        line = 2 * slope.grid_values[0] + X[:, 1].mean()
+        np.testing.assert_allclose(slope.average[0], line, atol=0.05)
+        assert partial_dependence(compiled, scaler.transform(X), [0]).average.shape == (1, 100)
+        assert all(name in compiled.__doc__ for name in vars(compiled) if name[0] != "_")
+
+    def test_it_reads_dates_in_any_unit(self):
+        X = pd.DataFrame({"day": pd.date_range("2024", periods=100), "dose": np.arange(100) % 7})
+        y = np.sin(np.arange(100) / 30) + X["dose"] / 7
+        compiled = KernelSmoother().fit(X, y).compile(0)
+        assert compiled.score(X.astype({"day": "datetime64[s]"}), y) > 0.99
 
     def test_a_miss_is_an_error(self):
         with pytest.raises(ValueError, match="misses tolerance"):

@@ -137,7 +137,7 @@ def test_low_rank_fits_are_within_a_thousandth_of_exact(monkeypatch, n_columns, 
     X, y = wavy(1200, n_columns)
     queries = np.concatenate([X[:200], wavy(200, n_columns, seed=1)[0]])
     model = KernelSmoother(sigma, lam, clip=False).fit(X, y)
-    assert not model.curve_.features.is_exact
+    assert not model._curve.features.is_exact
     expected = dense_weights(X, queries, sigma, lam) @ y
     assert_allclose(model.predict(queries), expected, rtol=0, atol=1e-3 * y.std())
 
@@ -157,11 +157,21 @@ def test_too_many_windows_is_an_error():
 def test_default_predictions_are_the_exact_ones_moved_into_the_range_of_y():
     X, y = load_motorcycle()
     queries = np.concatenate([np.linspace(-50, 150, 201), [-1e300, 1e20, 1e300]])[:, None]
-    exact = KernelSmoother(21, 1e-10, clip=False).fit(X, y).predict(queries)
+    exact, exact_std = KernelSmoother(21, 1e-10, clip=False).fit(X, y).predict(queries, True)
     values, std = KernelSmoother(21, 1e-10).fit(X, y).predict(queries, return_std=True)
     assert np.abs(exact).max() > 1e6
     assert_allclose(values, exact.clip(y.min(), y.max()))
-    assert ((std > 0) & (std <= np.ptp(y))).all()
+    assert_allclose(std, np.hypot(exact_std, exact - values))
+
+
+@pytest.mark.parametrize("n_columns", [1, 2])
+def test_the_band_reaches_a_trend_that_clipping_cut_short(n_columns):
+    rng = np.random.default_rng(0)
+    X, new = rng.random((200, n_columns)), np.outer([-1, -0.2, 1.2, 3], np.ones(n_columns))
+    y = X.sum(axis=1) + 0.001 * rng.normal(size=200)
+    values, std = KernelSmoother().fit(X, y).predict(new, return_std=True)
+    assert_allclose(values, [y.min(), y.min(), y.max(), y.max()])
+    assert_allclose(std, np.abs(new.sum(axis=1) - values), rtol=0.1)
 
 
 def test_bands_cover_a_smooth_curve_at_their_nominal_rate():

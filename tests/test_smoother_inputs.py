@@ -1,15 +1,17 @@
 """The smoother as a scikit-learn estimator, on awkward and on bad input."""
 
-import dataclasses
+import datetime as dt
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from vmse import KernelSmoother
+from vmse import KernelSmoother, load, save
 from vmse.datasets import load_motorcycle
 
 
@@ -132,13 +134,91 @@ def test_reordered_columns_are_refused():
         KernelSmoother().fit(X, X["a"]).predict(X[["b", "a"]])
 
 
-@pytest.mark.parametrize("n_columns", [1, 2])
-def test_fitted_state_refuses_damaged_arrays(n_columns):
-    X = np.random.default_rng(0).random((20, n_columns))
-    model = KernelSmoother(0.01, 1).fit(X, X[:, 0])
-    for part in (model.curve_, model.curve_.features, model.units_):
-        for name, value in vars(part).items():
-            if isinstance(value, np.ndarray):
-                for damaged in (value[None], value * np.nan):
-                    with pytest.raises(ValueError, match=name):
-                        dataclasses.replace(part, **{name: damaged})
+def test_names_are_checked_in_every_container_and_after_loading(tmp_path):
+    a, b = np.random.default_rng(0).random((2, 20))
+    save(KernelSmoother().fit(pa.record_batch({"a": a, "b": b}), a), tmp_path / "model")
+    with pytest.raises(ValueError, match="same order"):
+        load(tmp_path / "model").predict(pl.DataFrame({"b": b, "a": a}))
+
+
+def test_a_failed_refit_leaves_the_earlier_fit():
+    X, y = load_motorcycle()
+    model = KernelSmoother(df=10).fit(X, y)
+    wanted = model.predict(X)
+    with pytest.raises(ValueError, match="cannot be reached"):
+        model.fit(np.eye(3), [1, 2, 3])
+    assert_array_equal(model.predict(X), wanted)
+
+
+DAYS = np.arange("2024-01-01", "2024-07-19", dtype="M8[D]")
+WAVE = np.sin(np.arange(200) / 15) + np.random.default_rng(0).normal(0, 0.1, 200)
+SPELLINGS = {
+    **{unit: pd.DataFrame({"day": DAYS.astype(f"M8[{unit}]")}) for unit in ("s", "ms", "ns")},
+    "zoned": pd.DataFrame({"day": pd.to_datetime(DAYS, utc=True).tz_convert("Asia/Tokyo")}),
+    "text": pd.DataFrame({"day": DAYS.astype(str)}),
+    "objects": pd.DataFrame({"day": DAYS.tolist()}),
+    "polars": pl.DataFrame({"day": DAYS}),
+    "arrow": pa.table({"day": DAYS}),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_dates_act_as_counts_of_days_in_any_unit_and_container(spelling):
+    counts = np.arange(200)[:, None]
+    plain, dated = KernelSmoother().fit(counts, WAVE), KernelSmoother().fit(SPELLINGS["s"], WAVE)
+    assert_allclose(dated.predict(SPELLINGS[spelling]), plain.predict(counts), atol=1e-8)
+    refitted = KernelSmoother().fit(SPELLINGS[spelling], WAVE)
+    assert refitted.sigma_ / dt.timedelta(days=1) == pytest.approx(plain.sigma_)
+
+
+@pytest.mark.parametrize("week", [dt.timedelta(7), np.timedelta64(1, "W"), pd.Timedelta("7D")])
+def test_sigma_is_a_duration_for_dates_also_beside_numbers(week, tmp_path):
+    dose = np.cos(np.arange(200.0))
+    X, numbers = SPELLINGS["ns"].assign(dose=dose), np.column_stack([np.arange(200), dose])
+    for given, plain, n_columns in (week, 7, 1), ([week, 2], [7, 2], 2):
+        save(KernelSmoother(given, 0.5).fit(X.iloc[:, :n_columns], WAVE), tmp_path / "model")
+        model = load(tmp_path / "model")
+        wanted = KernelSmoother(plain, 0.5).fit(numbers[:, :n_columns], WAVE)
+        assert_allclose(
+            model.predict(X.iloc[:, :n_columns]), wanted.predict(numbers[:, :n_columns])
+        )
+        assert np.ravel(model.sigma_).tolist() == [dt.timedelta(7), 2.0][:n_columns]
+
+
+@pytest.mark.parametrize("unit", ["ns", "h"])
+def test_the_reported_settings_give_the_same_curve_again(unit):
+    X = pd.DataFrame({"wait": np.arange(200).astype(f"m8[{unit}]"), "dose": np.arange(200) % 7})
+    tuned = KernelSmoother().fit(X, WAVE)
+    again = KernelSmoother(tuned.sigma_, tuned.lam_).fit(X, WAVE)
+    assert_allclose(again.predict(X), tuned.predict(X), atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("sigma", "X", "message"),
+    [
+        (7, SPELLINGS["s"], "'day' of X needs a duration"),
+        (dt.timedelta(7), pd.DataFrame({"dose": WAVE}), "'dose' of X needs a number"),
+        (dt.timedelta(-7), SPELLINGS["s"], "sigma must"),
+        ("auto", SPELLINGS["s"].shift(), "'day' of X contains NaN or another missing value"),
+        ("auto", pd.DataFrame({"kind": ["a", "b"] * 100}), "'kind' of X holds categories"),
+    ],
+)
+def test_a_column_that_cannot_be_used_is_named(sigma, X, message):
+    with pytest.raises(ValueError, match=message):
+        KernelSmoother(sigma).fit(X, WAVE)
+
+
+@pytest.mark.parametrize("n_columns", [1, 3])
+def test_a_file_holds_no_workspace_and_answers_bit_for_bit(n_columns, tmp_path):
+    X = np.random.default_rng(0).random((300, n_columns))
+    model = KernelSmoother(0.003 if n_columns == 1 else 0.3, 1e-7).fit(X, X[:, 0])
+    wanted = model.predict(3 * X - 1, return_std=True)
+    save(model, tmp_path / "model")
+    factor = 300**2 if n_columns > 1 else 0
+    assert (tmp_path / "model").stat().st_size < 8 * (factor + 5000)
+    assert_array_equal(load(tmp_path / "model").predict(3 * X - 1, return_std=True), wanted)
+
+
+def test_only_documented_attributes_look_public():
+    model = KernelSmoother(3, 1).fit(*load_motorcycle())
+    assert all(name in KernelSmoother.__doc__ for name in vars(model) if name[0] != "_")

@@ -13,7 +13,7 @@ from scipy.optimize import lsq_linear
 from scipy.spatial.distance import cdist
 
 _LOG_WIDTH_RANGE = np.log([1e-3, 1e6])  # In standard deviations of the column.
-_LOG_RIDGE_RANGE = np.log([1e-14, 1e2])
+_MOST_RIDGE = 100.0
 _LEAST_RIDGE_PER_ROW = 1e-16  # Below this, rounding can defeat a Cholesky factorisation.
 _PRIOR_PRECISION = 0.002  # Of each log width; it keeps Newton's steps defined.
 _LONGEST_STEPS = 1.0, 4.0  # In a log width and in the log ridge.
@@ -46,6 +46,7 @@ def tune_widths(
     targets: np.ndarray,
     weights: np.ndarray | None = None,
     start: np.ndarray | None = None,
+    least_ridge: float = 1e-14,
 ) -> Widths:
     """Find the likeliest widths and ridge for points (n, columns) and targets (n, outputs).
 
@@ -54,7 +55,7 @@ def tune_widths(
     proof that the targets have no noise.
     """
     weights = np.ones(len(points)) if weights is None else weights / weights[weights > 0].mean()
-    least_ridge = _LEAST_RIDGE_PER_ROW * len(points)
+    least_for_all_rows = _LEAST_RIDGE_PER_ROW * len(points)
     rows = np.random.default_rng(0).permutation(np.flatnonzero(weights > 0))[: _STAGES[-1][0]]
     points, targets, weights = points[rows], targets.reshape(len(points), -1)[rows], weights[rows]
     varies = np.ptp(points, axis=0) > 0
@@ -72,12 +73,14 @@ def tune_widths(
     for size, steps, fresh in _STAGES:
         likelihood = _Likelihood(points[:size], targets[:size], weights[:size])
         starts = [np.append([width * n_columns**0.5] * n_columns, ridge) for width, ridge in fresh]
-        found = [_descend(likelihood, np.log(values), steps) for values in best + starts]
+        found = [
+            _descend(likelihood, np.log(values), steps, least_ridge) for values in best + starts
+        ]
         best = [np.exp(min(found, key=lambda pair: pair[0])[1])]
         if size >= n_rows:
             break
     widths[varies] = spread[varies] * best[0][:-1]
-    return Widths(widths, max(float(best[0][-1]), least_ridge))
+    return Widths(widths, max(float(best[0][-1]), least_for_all_rows))
 
 
 class _Likelihood:
@@ -137,13 +140,15 @@ def _times_squares(x: np.ndarray, products: np.ndarray) -> np.ndarray:
     return x * x * ones - 2 * x * firsts + seconds
 
 
-def _descend(likelihood: _Likelihood, logs: np.ndarray, steps: int) -> tuple[float, np.ndarray]:
+def _descend(
+    likelihood: _Likelihood, logs: np.ndarray, steps: int, least_ridge: float
+) -> tuple[float, np.ndarray]:
     """Take bounded Newton steps, and return the loss and place reached.
 
     Unlike a line search, these survive the rounding noise of a likelihood with a tiny ridge.
     """
     n_rows, n_columns = likelihood.points.shape
-    low, high = np.array([*[_LOG_WIDTH_RANGE] * n_columns, _LOG_RIDGE_RANGE]).T
+    low, high = np.array([*[_LOG_WIDTH_RANGE] * n_columns, np.log([least_ridge, _MOST_RIDGE])]).T
     longest = np.repeat(_LONGEST_STEPS, [n_columns, 1])
     logs = logs.clip(low, high)
     while (loss := likelihood.loss(logs)) == np.inf and logs[-1] < high[-1]:

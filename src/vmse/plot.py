@@ -9,6 +9,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator, NullFormatter
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
@@ -20,14 +21,35 @@ from vmse._checks import check_coverage
 from vmse._estimators import VMSEClassifier, VMSERegressor
 from vmse._networks import Floats
 from vmse._smoother import KernelSmoother
+from vmse._table._columns import DateColumn, NumberColumn
 
 __all__ = ["error_distribution", "intervals", "learning_curves", "score_by_members", "smoother"]
 
 Model = Bag | VMSERegressor | VMSEClassifier
+_TIME_UNITS = {"days": 864e8, "hours": 36e8, "minutes": 6e7, "seconds": 1e6, "ms": 1e3}
 
 
 def learning_curves(model: Model, ax: Axes | None = None) -> Axes:
-    """Loss by epoch: each recipe's out-of-bag and training loss, or a bag's MSE and VSE."""
+    """Loss by epoch: each recipe's out-of-bag and training loss, or a bag's MSE and VSE.
+
+    Parameters
+    ----------
+    model : VMSERegressor, VMSEClassifier or Bag
+    ax : matplotlib.axes.Axes or None, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import vmse
+    >>> X, y = vmse.datasets.load_motorcycle()
+    >>> model = vmse.VMSERegressor("fast", random_state=0).fit(X, y)
+    >>> vmse.plot.learning_curves(model).get_xlabel()
+    'Epoch'
+    """
     ax = _axes(ax)
     if isinstance(model, Bag):
         epochs = np.arange(1, model.mse.shape[1] + 1)
@@ -59,7 +81,28 @@ def learning_curves(model: Model, ax: Axes | None = None) -> Axes:
 
 
 def score_by_members(model: Model, X: Any, y: ArrayLike, ax: Axes | None = None) -> Axes:
-    """The score of the first 1, 2, ... members on X and y: accuracy for classes, or else R²."""
+    """The score of the first 1, 2, ... members on X and y: accuracy for classes, or else R².
+
+    Parameters
+    ----------
+    model : VMSERegressor, VMSEClassifier or Bag
+    X : array or data frame of shape (n_samples, n_features)
+    y : array of shape (n_samples,) or (n_samples, n_outputs)
+    ax : matplotlib.axes.Axes or None, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import vmse
+    >>> X, y = vmse.datasets.load_motorcycle()
+    >>> model = vmse.VMSERegressor("fast", random_state=0).fit(X, y)
+    >>> vmse.plot.score_by_members(model, X, y).get_ylabel()
+    'R²'
+    """
     # A classifier calibrates the blend, and not each member.
     members = (
         model._member_outputs(X) if isinstance(model, VMSEClassifier) else model.predict_members(X)
@@ -87,6 +130,27 @@ def error_distribution(
     """Histograms of each named model's errors, on a log scale that shows their tails.
 
     The error is y minus the prediction or, for a classifier, 1 minus the true class's probability.
+
+    Parameters
+    ----------
+    models : mapping of str to fitted model
+        Any model with `predict`, or with `predict_proba` and `classes_`.
+    X : array or data frame of shape (n_samples, n_features)
+    y : array of shape (n_samples,) or (n_samples, n_outputs)
+    ax : matplotlib.axes.Axes or None, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import vmse
+    >>> X, y = vmse.datasets.load_motorcycle()
+    >>> model = vmse.VMSERegressor("fast", random_state=0).fit(X, y)
+    >>> vmse.plot.error_distribution({"fast": model}, X, y).get_xlabel()
+    'Error'
     """
     errors = {name: _errors(model, X, y) for name, model in models.items()}
     edges = np.histogram_bin_edges(np.concatenate(list(errors.values())), 40).tolist()
@@ -110,7 +174,31 @@ def intervals(
     ax: Axes | None = None,
     output: int = 0,
 ) -> Axes:
-    """Predictions in increasing order, with their intervals and, if given, the true values."""
+    """Predictions in increasing order, with their intervals and, if given, the true values.
+
+    Parameters
+    ----------
+    model : VMSERegressor
+    X : array or data frame of shape (n_samples, n_features)
+    y : array of shape (n_samples,) or (n_samples, n_outputs), default=None
+    coverage : float, default=0.9
+    ax : matplotlib.axes.Axes or None, default=None
+        Where to draw. None makes a new figure.
+    output : int, default=0
+        Which output to draw, if there are several.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import vmse
+    >>> X, y = vmse.datasets.load_motorcycle()
+    >>> model = vmse.VMSERegressor("fast", random_state=0).fit(X, y)
+    >>> len(vmse.plot.intervals(model, X, y).lines[0].get_xdata())
+    133
+    """
     predictions = model.predict(X)
     n_rows = len(predictions)
     middle = predictions.reshape(n_rows, -1)[:, output]
@@ -139,29 +227,73 @@ def smoother(
     coverage: float = 0.95,
     ax: Axes | None = None,
 ) -> Axes:
-    """A one-column smoother over the range of X, with its pointwise confidence band."""
+    """A one-column smoother over the range of X, with its pointwise confidence band.
+
+    Parameters
+    ----------
+    model : KernelSmoother
+    X : array or data frame of shape (n_samples, 1)
+        Numbers, dates, times or durations.
+    y : array of shape (n_samples,), default=None
+        Drawn as dots, if given.
+    coverage : float, default=0.95
+    ax : matplotlib.axes.Axes or None, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import vmse
+    >>> X, y = vmse.datasets.load_motorcycle()
+    >>> model = vmse.KernelSmoother(3, 0.1).fit(X, y)
+    >>> vmse.plot.smoother(model, X, y).lines[0].get_label()
+    'σ = 3, λ = 0.1'
+    """
     check_is_fitted(model)
-    x = np.asarray(X, float)
-    if model.n_features_in_ != 1 or x.shape[1:] != (1,):
+    if model.n_features_in_ != 1:
         raise ValueError("Only a smoother of one column can be drawn, with X of shape (rows, 1).")
+    units = model._units
+    x = units.read(model, X)[:, 0]
     grid = np.linspace(x.min(), x.max(), 400)
     curve, std = model._evaluate(grid[:, None], return_std=True)
     reach = ndtri((1 + check_coverage(coverage)) / 2) * std
     ax = _axes(ax)
+    name, sigma = _as_text(units.names[0] if units.names else "x"), f"{units.x_scale[0]:.3g}"
+    (kind,) = units.reader.columns
+    if isinstance(kind, DateColumn):
+        ax.xaxis_date(kind.tzinfo)
+        ax.xaxis.set_major_formatter(
+            ConciseDateFormatter(ax.xaxis.get_major_locator(), kind.tzinfo)
+        )
+        x, grid = (values.round().astype("datetime64[us]") for values in (x, grid))
+    elif isinstance(kind, NumberColumn):
+        x, grid = x + float(kind.origin), grid + float(kind.origin)
+    else:
+        unit, length = _time_unit(np.abs(x).max() / 2)
+        name, x, grid = f"{name} ({unit})", x / length, grid / length
+    if not isinstance(kind, NumberColumn):
+        unit, length = _time_unit(units.x_scale[0])
+        sigma = f"{units.x_scale[0] / length:.3g} {unit}"
     if y is not None:
         ax.scatter(x, _like(y, x), s=8, c="0.3", label="Data")
-    ax.fill_between(
-        grid,
-        curve - reach,
-        curve + reach,
-        alpha=0.3,
-        linewidth=0,
-        label=f"{100 * coverage:g}% band",
-    )
-    ax.plot(grid, curve, label=f"σ = {np.ravel(model.sigma_)[0]:.3g}, λ = {model.lam_:.3g}")
-    ax.set(xlabel=_as_text(getattr(model, "feature_names_in_", ["x"])[0]), ylabel="y")
+    band = f"{100 * coverage:g}% band"
+    ax.fill_between(grid, curve - reach, curve + reach, alpha=0.3, linewidth=0, label=band)
+    ax.plot(grid, curve, label=f"σ = {sigma}, λ = {model.lam_:.3g}")
+    if model.clip and (margin := units.y_max - units.y_min):
+        # In a gap the band can be wide enough to flatten everything else.
+        low, high = ax.get_ylim()
+        ax.set_ylim(max(low, units.y_min - margin), min(high, units.y_max + margin))
+    ax.set(xlabel=name, ylabel="y")
     ax.legend()
     return ax
+
+
+def _time_unit(microseconds: float) -> tuple[str, float]:
+    """The longest unit that fits in this time, and its length."""
+    return next((unit for unit in _TIME_UNITS.items() if unit[1] <= microseconds), ("µs", 1))
 
 
 def _axes(ax: Axes | None) -> Axes:

@@ -9,7 +9,7 @@ from sklearn.neighbors import NearestNeighbors
 from vmse._networks import Architecture, Examples, Networks
 from vmse._parallel import Workers
 from vmse._sgd import Members, Rule, Schedule, Seed, draw_seeds, fan_in_limits
-from vmse._smoother._compiled import Inputs, compress, network_values
+from vmse._smoother._compiled import InputMap, compress, network_values
 from vmse._smoother._curve import Curve
 from vmse._smoother._units import measure_spread
 
@@ -56,7 +56,7 @@ class Lesson(NamedTuple):
 class Attempt(NamedTuple):
     error: float
     networks: Networks
-    inputs: Inputs
+    inputs: InputMap
     source: str
 
 
@@ -76,7 +76,7 @@ def compile_curve(
     wanted = curve.evaluate(checked)[0].clip(*bounds)
     attempts = []
     for lesson, plan in _curriculum(curve, bounds, rng):
-        inputs = _fit_inputs(lesson, plan)
+        inputs = _map_inputs(lesson, plan)
         networks = _train(lesson, plan, inputs, seeds[:-1], n_jobs)
         misses = network_values(networks, inputs(checked)).clip(*bounds) - wanted
         error = np.sqrt(np.mean(misses.reshape(2, -1) ** 2, axis=1).max())
@@ -139,7 +139,7 @@ def _draw_near(curve: Curve, rng: np.random.Generator, count: int) -> np.ndarray
     return (one + other) / 2 + _SCATTER * (one - other) * rng.standard_normal(one.shape)
 
 
-def _fit_inputs(lesson: Lesson, plan: Plan) -> Inputs:
+def _map_inputs(lesson: Lesson, plan: Plan) -> InputMap:
     margin = _NOISE_REACH * lesson.noise
     low, high = lesson.points.min(axis=0) - margin, lesson.points.max(axis=0) + margin
     spread = measure_spread(lesson.points) + lesson.noise
@@ -147,20 +147,20 @@ def _fit_inputs(lesson: Lesson, plan: Plan) -> Inputs:
     # The kernel adds its noise to the inputs, so with noise their map must stay linear.
     knee = np.full_like(spread, _NO_KNEE) if lesson.noise else 3 * spread
     if not plan.hat_levels:
-        return Inputs(low, high, np.zeros_like(spread), spread, knee)
+        return InputMap(low, high, np.zeros_like(spread), spread, knee)
     start, stop = compress(low, knee), compress(high, knee)
-    return Inputs(low, high, (start + stop) / 2, np.maximum(stop - start, spread), knee)
+    return InputMap(low, high, (start + stop) / 2, np.maximum(stop - start, spread), knee)
 
 
 def _train(
-    lesson: Lesson, plan: Plan, inputs: Inputs, seeds: np.ndarray, n_jobs: int | None
+    lesson: Lesson, plan: Plan, inputs: InputMap, seeds: np.ndarray, n_jobs: int | None
 ) -> Networks:
     n_points, n_columns = lesson.points.shape
     copies = -(-_LEAST_EPOCH // n_points)
     table = np.tile(np.column_stack([inputs(lesson.points), lesson.targets]), (copies, 1))
     weights = None if lesson.weights is None else np.tile(lesson.weights, copies)
     hats = (n_columns,) * plan.hat_levels
-    shape = Architecture(n_columns, plan.hidden_layer_sizes, 1, "tanh", "identity", hats)
+    architecture = Architecture(n_columns, plan.hidden_layer_sizes, 1, "tanh", "identity", hats)
     rule = Rule(
         lam=lesson.lam,
         sigma=(lesson.noise / inputs.scale).astype(np.float32) if lesson.noise else None,
@@ -168,13 +168,15 @@ def _train(
         damping=2.0,
     )
     counts = np.ones((len(seeds), len(table)), np.uint8)
-    limits = fan_in_limits(shape, gain=1.5)
-    shape.coefs(limits)[0][n_columns:] = 0  # Hats that training never touches must add nothing.
-    members = Members.start(shape, seeds, counts, limits)
+    limits = fan_in_limits(architecture, gain=1.5)
+    architecture.coefs(limits)[0][n_columns:] = (
+        0  # Hats that training never touches must add nothing.
+    )
+    members = Members.start(architecture, seeds, counts, limits)
     n_epochs = max(plan.steps // len(table), 4)
     rates = plan.rate * np.linspace(1, 0, n_epochs, endpoint=False) ** 2
     rounds = zip(np.split(rates, [n_epochs * 2 // 3]), (False, True), strict=True)
     with Workers(n_jobs, Examples.of(table[:, :-1], table[:, -1:], weights)) as workers:
         schedule = Schedule(members, rule, rounds, workers.count)
         workers.train([schedule])
-    return Networks(shape, schedule.trained.averaged)
+    return Networks(architecture, schedule.trained.averaged)

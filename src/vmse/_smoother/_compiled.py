@@ -1,20 +1,21 @@
 """A smoother's curve held in networks."""
 
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils.validation import validate_data
+from sklearn.exceptions import NotFittedError
 
+from vmse._checks import check_number
 from vmse._networks import Examples, Networks, predict_in_blocks
 from vmse._pickling import Stored, public
-from vmse._smoother._state import check_arrays, check_numbers
 from vmse._smoother._units import Units
 
 
 @dataclass(frozen=True)
-class Inputs:
+class InputMap:
     """The map from a smoother's points to its networks' inputs."""
 
     low: np.ndarray  # (n_columns,) as are the next three. Points are first moved into this box.
@@ -22,13 +23,6 @@ class Inputs:
     center: np.ndarray
     scale: np.ndarray
     knee: np.ndarray  # Tails are compressed beyond about this distance from the origin.
-
-    def __post_init__(self) -> None:
-        check_arrays(self, low=(None,))
-        shape = self.low.shape
-        check_arrays(self, high=shape, center=shape, scale=shape, knee=shape)
-        if min(self.scale.min(), self.knee.min()) <= 0:
-            raise ValueError("Inputs.scale and Inputs.knee must be positive.")
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
         return (compress(points.clip(self.low, self.high), self.knee) - self.center) / self.scale
@@ -43,42 +37,86 @@ def network_values(networks: Networks, inputs: np.ndarray) -> np.ndarray:
 
 
 @public
-@dataclass(frozen=True, eq=False, repr=False)
 class CompiledSmoother(Stored, RegressorMixin, BaseEstimator):
     """What `KernelSmoother.compile` returns. It keeps none of the training rows.
+
+    Like scikit-learn's `FrozenEstimator`, it is already fitted: `fit` and `clone` leave it as it
+    is, so it can end a `Pipeline` and be inspected.
 
     Attributes
     ----------
     error_ : float
         The root mean square distance from the closed form among the data, in standard
         deviations of y.
-    trained_on_ : "data" or "curve"
+    trained_on_ : {"data", "curve"}
         Whether the networks learned from the perturbed rows or from the closed form's values.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only if all the columns' names are text.
+
+    Examples
+    --------
+    >>> import vmse
+    >>> X, y = vmse.datasets.load_motorcycle()
+    >>> compiled = vmse.KernelSmoother(3, 1).fit(X, y).compile(random_state=0)
+    >>> round(compiled.score(X, y), 1)
+    0.7
     """
 
-    networks: Networks
-    inputs: Inputs
-    units: Units
-    clip: bool
     error_: float
     trained_on_: str
-    feature_names_in_: np.ndarray | None
+    n_features_in_: int
+    feature_names_in_: NDArray[np.object_]
+    _networks: Networks
+    _input_map: InputMap
+    _units: Units
+    _clip: bool
 
-    def __post_init__(self) -> None:
-        check_numbers(self, "error_", minimum=0)
-        shape = self.networks.architecture
-        if not shape.n_dense == len(self.inputs.low) == self.units.columns.sum():
-            raise ValueError("CompiledSmoother's parts disagree about the number of columns.")
-        if shape.n_outputs != 1 or shape.n_categorical:
-            raise ValueError("CompiledSmoother.networks must map numbers to one output.")
+    def __sklearn_clone__(self) -> Self:
+        return self
 
-    def __repr__(self) -> str:
-        return f"<CompiledSmoother of {len(self.networks)} networks, error {self.error_:.2g}>"
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Check that X has the smoother's columns, and learn nothing.
 
-    @property
-    def n_features_in_(self) -> int:
-        return len(self.units.columns)
+        Parameters
+        ----------
+        X : array or data frame of shape (n_samples, n_features)
+        y, sample_weight : default=None
+            Ignored.
 
-    def predict(self, X: ArrayLike) -> np.ndarray:
-        points = self.units.to_points(validate_data(self, X, dtype=np.float64, reset=False))
-        return self.units.to_y(network_values(self.networks, self.inputs(points)), self.clip)
+        Returns
+        -------
+        self
+        """
+        self._read(X)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Evaluate the networks' curve.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        points = self._read(X)
+        return self._units.to_y(network_values(self._networks, self._input_map(points)), self._clip)
+
+    def _read(self, X: Any) -> np.ndarray:
+        if not hasattr(self, "_units"):
+            raise NotFittedError("Only KernelSmoother.compile can make a CompiledSmoother.")
+        return self._units.to_points(self._units.read(self, X))
+
+    def _check_state(self) -> None:
+        check_number("error_", self.error_)
+        architecture, n_inputs = self._networks.architecture, len(self._input_map.low)
+        self._units.check_columns(self.n_features_in_, n_inputs)
+        if (architecture.n_dense, architecture.n_categorical, architecture.n_outputs) != (
+            n_inputs,
+            0,
+            1,
+        ):
+            raise ValueError("The compiled networks must map the smoother's columns to one output.")

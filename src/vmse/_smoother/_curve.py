@@ -2,20 +2,59 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.spatial.distance import cdist
 from sklearn.utils import gen_batches
 
-from vmse._smoother._features import Features, GridFeatures, PivotFeatures, kernel_of_squares
-from vmse._smoother._state import check_arrays, check_numbers
-from vmse._smoother._windows import Shifted, full_size, span
+from vmse._smoother._features import Features, SigmaTooSmallError
+from vmse._smoother._sample import Sample
+from vmse._smoother._system import System
+from vmse._smoother._windows import Shifted, span, whiten
+from vmse._widths import kernel_of_squares
 
 # Features lose their relative precision where the density is this far below its local peak.
 _LEAST_DENSITY = 1e-5
 _NEGLIGIBLE_SQUARED_DISTANCE = 100.0
 _MOST_KERNEL_VALUES = 2**18
 _MOST_SOLVED_VALUES = 2**22
+# Dividing residuals by a smaller lam magnifies the solve's rounding past 1e-7.
+_REFINE_BELOW = 1e-6
+
+
+class Solved:
+    """A system solved at one lam, with the workspace that variances need."""
+
+    def __init__(self, system: System, lam: float) -> None:
+        sample = system.sample
+        too_coarse = SigmaTooSmallError(
+            f"at lam={lam:g}, a rank of {system.width} does not bring the curve within "
+            "0.001 standard deviations of y of the exact one"
+        )
+        try:
+            self.shifted = Shifted(system.gram, lam)
+        except np.linalg.LinAlgError:
+            raise too_coarse from None
+        self.density = system.density
+        solution = self.shifted.solve(system.right_side)
+        noise, total = system.variance_grams
+        self.roots, self.spreads = self.shifted.local_inverses(noise)
+        # The influence is the leverage for each unit of weight.
+        self.fitted, self.influence = system.evaluate_with_influence(solution, self.roots)
+        self.df = float(self.influence @ sample.weights)
+        self.df_variance = float(np.vdot(self.spreads, whiten(self.roots, total)))
+        if system.audit and not system.audit.passes(solution, lam, self.df):
+            raise too_coarse
+
+        self.coefficients = self.fitted + (sample.means - self.fitted) / lam
+        if lam < _REFINE_BELOW:
+            gap = system.project(sample.weights * self.coefficients) - solution
+            self.coefficients -= (1 - lam) * system.evaluate(self.shifted.solve(gap))
+        self.curve = Curve(
+            lam, sample.points, sample.weights, sample.means, self.coefficients,
+            system.features, system.mass, solution,
+        )  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -23,39 +62,23 @@ class Curve:
     """A smoother with unit sigma and standardised targets.
 
     It is a ratio of two kernel sums. Near the data the features give them; elsewhere they are
-    summed directly over `nodes`, which are the points or fewer that stand for them.
+    summed directly over the points.
     """
 
     lam: float
     points: np.ndarray  # (n, n_columns), sorted by the first column
     weights: np.ndarray  # (n,)
     means: np.ndarray  # (n,)
-    density: np.ndarray  # (n,)
-    nodes: np.ndarray  # (n_nodes, n_columns), sorted likewise
-    charges: np.ndarray  # (2, n_nodes) weights in the denominator and in the numerator
+    coefficients: np.ndarray | None  # (n,) their average is the curve; None if not yet known
     features: Features
     mass: np.ndarray  # (n_features,) gives the denominator
     solution: np.ndarray  # (n_features,) gives the numerator
-    gram: np.ndarray  # (n_windows, width, width), as are the next two
-    roots: np.ndarray
-    spreads: np.ndarray
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.features, GridFeatures | PivotFeatures):
-            raise ValueError("Curve.features must be GridFeatures or PivotFeatures.")
-        check_numbers(self, "lam", minimum=np.finfo(float).tiny)
-        table = (None, self.features.n_columns)
-        check_arrays(self, points=table, nodes=table)
-        n_windows, width = self.features.n_windows, self.features.width
-        per_point, per_feature = (len(self.points),), (full_size(n_windows, width),)
-        stack = (n_windows, width, width)
-        check_arrays(self, weights=per_point, means=per_point, density=per_point)
-        check_arrays(self, charges=(2, len(self.nodes)), mass=per_feature, solution=per_feature)
-        check_arrays(self, gram=stack, roots=stack, spreads=stack)
-        if min(self.weights.min(), self.density.min()) <= 0:
-            raise ValueError("Curve.weights and Curve.density must be positive.")
-        if any((np.diff(rows[:, 0]) < 0).any() for rows in (self.points, self.nodes)):
-            raise ValueError("Curve.points and Curve.nodes must be sorted by their first column.")
+    @cached_property
+    def _solved(self) -> Solved:
+        """Far larger than the curve, so it is made only for those who need it."""
+        sample = Sample(self.points, self.weights, self.means, 0 * self.means, self.weights)
+        return Solved(System(sample, self.features), self.lam)
 
     def evaluate(self, queries: np.ndarray, with_variance: bool = False) -> np.ndarray:
         """Return rows of values and, if asked, of their variances under unit noise."""
@@ -72,8 +95,8 @@ class Curve:
             density[~near] = 1
             results[0, rows] = values @ self.solution[local] / density
             if with_variance:
-                whitened = values @ self.roots[window].T
-                variance = np.einsum("ij,ij->i", whitened @ self.spreads[window], whitened)
+                whitened = values @ self._solved.roots[window].T
+                variance = np.einsum("ij,ij->i", whitened @ self._solved.spreads[window], whitened)
                 results[1, rows] = np.maximum(variance, 0) / density / density
         if far.any():
             results[0, far], nearest, totals = self._average_directly(queries[far])
@@ -86,20 +109,22 @@ class Curve:
     def _average_directly(self, queries: np.ndarray) -> np.ndarray:
         """Return rows of values, of least squared distances, and of total shifted weights."""
         results = np.empty((3, len(queries)))
+        coefficients = self._solved.coefficients if self.coefficients is None else self.coefficients
+        charges = self.weights, self.weights * coefficients
         for batch, rows in self._neighbourhoods(queries):
-            squares = cdist(queries[batch], self.nodes[rows], "sqeuclidean")
+            squares = cdist(queries[batch], self.points[rows], "sqeuclidean")
             nearest = squares.min(axis=1)
             kernel = _relative_kernel(squares, nearest)
-            totals, sums = (np.einsum("ij,j->i", kernel, part[rows]) for part in self.charges)
+            totals, sums = (np.einsum("ij,j->i", kernel, part[rows]) for part in charges)
             results[:, batch] = sums / totals, nearest, totals
         return results
 
     def _neighbourhoods(self, queries: np.ndarray) -> Iterator[tuple[slice, slice]]:
-        """Pair batches of sorted queries with the run of nodes that can matter to them."""
-        axis, positions = self.nodes[:, 0], queries[:, 0]
+        """Pair batches of sorted queries with the run of points that can matter to them."""
+        axis, positions = self.points[:, 0], queries[:, 0]
         after = np.searchsorted(axis, positions).clip(max=len(axis) - 1)
         before = (after - 1).clip(min=0)
-        squares = [((queries - self.nodes[side]) ** 2).sum(axis=1) for side in (before, after)]
+        squares = [((queries - self.points[side]) ** 2).sum(axis=1) for side in (before, after)]
         reach = np.sqrt(np.minimum(*squares) + _NEGLIGIBLE_SQUARED_DISTANCE) * (1 + 1e-15)
         firsts = np.minimum(np.searchsorted(axis, positions - reach), before)
         lasts = np.maximum(np.searchsorted(axis, positions + reach, side="right"), after + 1)
@@ -116,7 +141,7 @@ class Curve:
         self, queries: np.ndarray, nearest: np.ndarray, totals: np.ndarray
     ) -> np.ndarray:
         """Sum the squares of each query's weights on the targets, in two passes over the points."""
-        shifted = Shifted(self.gram, self.lam)
+        shifted, density = self._solved.shifted, self._solved.density
         width, size = self.features.width, len(self.mass)
         variances = np.zeros(len(queries))
 
@@ -128,7 +153,7 @@ class Curve:
         for batch in gen_batches(len(queries), max(_MOST_SOLVED_VALUES // max(size, 2048), 1)):
             right_sides = np.zeros((batch.stop - batch.start, size))
             for rows, window, values in self.features.chunks(self.points):
-                per_density = shares(batch, rows) / self.density[rows]
+                per_density = shares(batch, rows) / density[rows]
                 right_sides[:, span(window, width)] += per_density @ values
             solutions = (1 - self.lam) * shifted.solve(right_sides.T).T
             for rows, window, values in self.features.chunks(self.points):

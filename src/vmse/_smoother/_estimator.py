@@ -7,8 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils import check_array
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted, column_or_1d
 
 from vmse._checks import check_flag, check_number, check_option, is_auto
 from vmse._networks import Floats
@@ -16,12 +15,16 @@ from vmse._pickling import Stored, public
 from vmse._sgd import Seed
 from vmse._smoother._compile import compile_curve
 from vmse._smoother._compiled import CompiledSmoother
-from vmse._smoother._curve import Curve
-from vmse._smoother._sample import Sample, collect_observations, label_runs
+from vmse._smoother._copies import label_near_copies
+from vmse._smoother._curve import Curve, Solved
+from vmse._smoother._sample import Sample, collect_observations, label_runs, merge_copies
 from vmse._smoother._search import Request, resolve
-from vmse._smoother._solve import Fit, solve
 from vmse._smoother._system import LAM_RANGE
-from vmse._smoother._units import Units, measure_units
+from vmse._smoother._units import Units, Width, measure_units, read_finite, read_sigma
+from vmse._table._names import fitted_names, record_columns
+from vmse._table._numeric import NumberReader
+from vmse._table._reader import Table
+from vmse._table._targets import read_numbers
 
 _LEAST_RESIDUAL_DF = 1e-3
 
@@ -35,25 +38,26 @@ class KernelSmoother(Stored, RegressorMixin, BaseEstimator):
 
     Parameters
     ----------
-    sigma : "auto", float or array of shape (n_features,)
-        The kernel's standard deviation, in the units of X. "auto" chooses one multiple of
-        each column's spread.
-    lam : "auto" or float from 1e-10 to 1e6
+    sigma : "auto", float, duration or array of shape (n_features,), default="auto"
+        The kernel's standard deviation, in the units of X: a duration for a column of dates,
+        times or durations. "auto" chooses a width for each column.
+    lam : "auto" or float from 1e-10 to 1e6, default="auto"
         Larger is smoother. 1 gives the Nadaraya-Watson average.
-    df : float or None
+    df : float or None, default=None
         The degrees of freedom to reach.
-    df_kind : "trace" or "variance"
+    df_kind : {"trace", "variance"}, default="trace"
         Whether `df` is a target for `df_` or for `df_variance_`.
-    criterion : "loo" or "residual"
+    criterion : {"loo", "residual"}, default="loo"
         What an open sigma minimises. "residual", the paper's procedure, needs `df`.
-    clip : bool
+    clip : bool, default=True
         Keep predictions within the range of y. The exact curve can reach huge values away
         from the data.
 
     Attributes
     ----------
-    sigma_ : float or ndarray of shape (n_features,)
-        A float if there is one column or `sigma` was a number.
+    sigma_ : float, duration or ndarray of shape (n_features,)
+        One value if there is one column or `sigma` was one value. A column that does not matter
+        gets a width far beyond its range.
     lam_ : float
     df_, df_variance_ : float
         tr(H) and tr(H Hᵀ), where H maps y to the fitted values.
@@ -63,9 +67,20 @@ class KernelSmoother(Stored, RegressorMixin, BaseEstimator):
         The mean squared residual, and the leave-one-out score mean((r / (1 - h))²).
     noise_std_ : float
         The estimated standard deviation of y about the curve, for a row of average weight.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only if all the columns' names are text.
+
+    Examples
+    --------
+    >>> import vmse
+    >>> X, y = vmse.datasets.load_motorcycle()
+    >>> smoother = vmse.KernelSmoother(sigma=3, lam=0.1).fit(X, y)
+    >>> round(smoother.df_, 1)
+    13.2
     """
 
-    sigma_: float | Floats
+    sigma_: Width | NDArray[Any]
     lam_: float
     df_: float
     df_variance_: float
@@ -75,12 +90,12 @@ class KernelSmoother(Stored, RegressorMixin, BaseEstimator):
     noise_std_: float
     n_features_in_: int
     feature_names_in_: NDArray[np.object_]
-    curve_: Curve
-    units_: Units
+    _curve: Curve
+    _units: Units
 
     def __init__(
         self,
-        sigma: str | ArrayLike = "auto",
+        sigma: Any = "auto",
         lam: str | float = "auto",
         df: float | None = None,
         *,
@@ -95,77 +110,124 @@ class KernelSmoother(Stored, RegressorMixin, BaseEstimator):
         self.criterion = criterion
         self.clip = clip
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit the smoother. A whole-number weight acts as that many copies of its row."""
-        previous = vars(self).copy()
-        try:
-            inputs, targets = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
-            self._fit(inputs, targets, sample_weight)
-        except BaseException:
-            # Validation has already recorded the new columns; leave no half-fitted estimator.
-            self.__dict__ = previous
-            raise
-        return self
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the smoother, and find the settings that were left open.
 
-    def _fit(self, X: np.ndarray, y: np.ndarray, sample_weight: ArrayLike | None) -> None:
-        request, given_sigma = self._request(X.shape[1])
-        y = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
-        weights = _check_weights(sample_weight, X)
+        Parameters
+        ----------
+        X : array or data frame of shape (n_samples, n_features)
+            Numbers, dates, times or durations, with none missing.
+        y : array of shape (n_samples,)
+        sample_weight : array of shape (n_samples,), default=None
+            A whole-number weight acts as that many copies of its row.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> import numpy as np, vmse
+        >>> days = np.arange("2024-01", "2024-04", dtype="datetime64[D]")[:, None]
+        >>> week = np.timedelta64(7, "D")
+        >>> vmse.KernelSmoother(sigma=week).fit(days, np.sin(np.arange(91) / 15)).sigma_
+        datetime.timedelta(days=7)
+        """
+        request = self._request()
+        if y is None:
+            raise ValueError("KernelSmoother requires y to be passed, but the target y is None.")
+        table = Table(X)
+        names, reader = fitted_names(table), NumberReader.fit(table)
+        numbers = read_finite(reader, table)
+        targets = read_numbers("y", y, table)
+        targets = column_or_1d(targets, warn=True)
+        weights = _check_weights(sample_weight, numbers)
+        given_sigma = None if request.sigma is None else read_sigma(self.sigma, reader, table)
         used = weights > 0
-        rows, point_starts, point_of_row = collect_observations(X[used], y[used], weights[used])
+        observations = collect_observations(numbers[used], targets[used], weights[used])
 
-        units = measure_units(rows.points[point_starts], rows.means, rows.weights)
+        rows, point_starts, _ = observations
+        units = measure_units(names, reader, rows.points[point_starts], rows.means, rows.weights)
+        if request.is_open:
+            labels = label_near_copies(units.to_points(rows.points), units.from_y(rows.means))
+            observations = observations if labels is None else merge_copies(observations, labels)
         if given_sigma is not None:
-            units = replace(units, x_scale=np.broadcast_to(given_sigma, X.shape[1]).copy())
+            units = replace(units, x_scale=given_sigma)
+        rows, point_starts, place_of_row = observations
         unit_weight = rows.weights.sum() / rows.count_observations()
         rows = rows._replace(
             points=units.to_points(rows.points),
             weights=rows.weights / unit_weight,
-            means=(rows.means - units.y_center) / units.y_scale,
+            means=units.from_y(rows.means),
             left_out=rows.left_out / unit_weight,
         )
-        system, lam = resolve(rows.merge(point_starts), request)
-        fit = solve(system, lam)
+        system, sigmas, lam = resolve(rows.merge(point_starts), request)
+        solved = Solved(system, lam)
 
-        self.curve_ = fit.curve
-        self.units_ = replace(units, x_scale=units.x_scale * system.sigma)
-        scale = self.units_.x_scale
-        one_sigma = len(scale) == 1 or (given_sigma is not None and given_sigma.ndim == 0)
-        self.sigma_ = float(scale[0]) if one_sigma else scale.copy()
-        self.lam_, self.df_, self.df_variance_ = lam, fit.df, fit.df_variance
-        self.leverages_ = np.zeros(len(y))
-        self.leverages_[used] = fit.influence[point_of_row] * (weights[used] / unit_weight)
-        self._record_errors(rows, label_runs(point_starts, len(rows.weights)), fit)
+        scale = units.x_scale.copy()
+        with np.errstate(over="ignore"):
+            scale[units.columns] *= sigmas
+        record_columns(self, table)
+        self._curve = solved.curve
+        self._units = replace(units, x_scale=scale.clip(max=np.finfo(float).max))
+        is_one = len(scale) == 1 or (given_sigma is not None and np.ndim(self.sigma) == 0)
+        self.sigma_ = self._units.report_sigma(is_one)
+        self.lam_, self.df_, self.df_variance_ = lam, solved.df, solved.df_variance
+        point_of_row = label_runs(point_starts, len(rows.weights))
+        self.leverages_ = weights / unit_weight
+        self.leverages_[used] *= solved.influence[point_of_row[place_of_row]]
+        self._record_errors(rows, point_of_row, solved)
+        return self
 
-    def _record_errors(self, rows: Sample, point_of_row: np.ndarray, fit: Fit) -> None:
-        fitted, scale = fit.fitted[point_of_row], self.units_.y_scale
+    def _record_errors(self, rows: Sample, point_of_row: np.ndarray, solved: Solved) -> None:
+        fitted, scale = solved.fitted[point_of_row], self._units.y_scale
         count = rows.count_observations()
         residual_sum = float(rows.squared_error(fitted))
-        loo_sum = float(rows.squared_error(fitted, fit.influence[point_of_row]))
+        loo_sum = float(rows.squared_error(fitted, solved.influence[point_of_row]))
         self.mse_ = residual_sum / count * scale * scale
         self.loo_mse_ = loo_sum / count * scale * scale
-        residual_df = count - 2 * fit.df + fit.df_variance
+        residual_df = count - 2 * solved.df + solved.df_variance
         # A curve through every point leaves no residuals to measure the noise by.
         noise = residual_sum / residual_df if residual_df > _LEAST_RESIDUAL_DF else loo_sum / count
         self.noise_std_ = float(np.sqrt(noise)) * scale
 
-    def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
-        """Return the curve at X and, with `return_std`, a pair of it and its standard errors.
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Evaluate the curve.
 
-        The errors assume independent noise of constant variance (over the weight, if rows were
-        weighted). They leave out the smoother's bias and the noise of a new observation.
+        Parameters
+        ----------
+        X : array or data frame of shape (n_samples, n_features)
+        return_std : bool, default=False
+            Also return standard errors. They assume independent noise of constant variance (over
+            the weight, if rows were weighted), and include how far `clip` moved a value. They
+            leave out the smoother's bias and the noise of a new observation.
+
+        Returns
+        -------
+        values : ndarray of shape (n_samples,)
+        std : ndarray of shape (n_samples,)
+            Only with `return_std`.
+
+        Examples
+        --------
+        >>> import vmse
+        >>> smoother = vmse.KernelSmoother(3, 0.1).fit(*vmse.datasets.load_motorcycle())
+        >>> values, std = smoother.predict([[20], [30]], return_std=True)
+        >>> values.round(), std.round()
+        (array([-109.,   27.]), array([6., 7.]))
         """
         check_is_fitted(self)
-        return self._evaluate(validate_data(self, X, dtype=np.float64, reset=False), return_std)
+        return self._evaluate(self._units.read(self, X), return_std)
 
-    def _evaluate(self, X: np.ndarray, return_std: bool) -> Any:
-        units = self.units_
-        results = self.curve_.evaluate(units.to_points(X), with_variance=bool(return_std))
-        prediction = units.to_y(results[0], self.clip)
+    def _evaluate(self, numbers: np.ndarray, return_std: bool) -> Any:
+        units = self._units
+        results = self._curve.evaluate(units.to_points(numbers), with_variance=bool(return_std))
+        values = units.to_y(results[0], self.clip)
         if not return_std:
-            return prediction
-        std = self.noise_std_ * np.sqrt(results[1])
-        return prediction, np.minimum(std, units.y_max - units.y_min) if self.clip else std
+            return values
+        moved = results[0] - results[0].clip(*units.y_bounds(self.clip))
+        with np.errstate(over="ignore"):
+            return values, np.hypot(self.noise_std_ * np.sqrt(results[1]), units.y_scale * moved)
 
     def compile(
         self, random_state: Seed = None, *, tolerance: float = 0.04, n_jobs: int | None = -1
@@ -173,53 +235,56 @@ class KernelSmoother(Stored, RegressorMixin, BaseEstimator):
         """Train networks that give this curve at a size and cost free of the number of rows.
 
         They learn from the data by the perturbed-input rule or, where that falls short, from the
-        closed form's values. If their root mean square distance from it exceeds `tolerance`, in
-        standard deviations of y, this raises ValueError. `n_jobs` never changes the result.
+        closed form's values.
+
+        Parameters
+        ----------
+        random_state : int, Generator, RandomState or None, default=None
+        tolerance : float, default=0.04
+            The most root mean square distance from the closed form, in standard deviations of y.
+            Networks that miss it raise ValueError.
+        n_jobs : int or None, default=-1
+            The number of threads. It never changes the result.
+
+        Returns
+        -------
+        CompiledSmoother
+
+        Examples
+        --------
+        >>> import vmse
+        >>> smoother = vmse.KernelSmoother(3, 1).fit(*vmse.datasets.load_motorcycle())
+        >>> smoother.compile(random_state=0).trained_on_
+        'data'
         """
         check_is_fitted(self)
         tolerance = check_number("tolerance", tolerance, positive=True)
-        bounds = self.units_.y_bounds(self.clip)
-        error, networks, inputs, source = compile_curve(
-            self.curve_, bounds, tolerance, random_state, n_jobs
-        )
-        names = getattr(self, "feature_names_in_", None)
-        return CompiledSmoother(networks, inputs, self.units_, self.clip, error, source, names)
+        bounds = self._units.y_bounds(self.clip)
+        attempt = compile_curve(self._curve, bounds, tolerance, random_state, n_jobs)
+        compiled = CompiledSmoother()
+        compiled.error_, compiled._networks, compiled._input_map, compiled.trained_on_ = attempt
+        compiled._units, compiled._clip = self._units, bool(self.clip)
+        for name in vars(self).keys() & {"n_features_in_", "feature_names_in_"}:
+            setattr(compiled, name, getattr(self, name))
+        return compiled
 
     def _check_state(self) -> None:
         check_flag("clip", self.clip)
         check_number("noise_std_", self.noise_std_)
-        columns = self.units_.columns
-        if len(columns) != self.n_features_in_ or columns.sum() != self.curve_.points.shape[1]:
-            raise ValueError("The smoother's parts disagree about the number of columns.")
+        self._units.check_columns(self.n_features_in_, self._curve.points.shape[1])
 
-    def _request(self, n_features: int) -> tuple[Request, np.ndarray | None]:
+    def _request(self) -> Request:
         check_option("df_kind", self.df_kind, ("trace", "variance"))
         check_option("criterion", self.criterion, ("loo", "residual"))
         check_flag("clip", self.clip)
-        sigma = None if is_auto(self.sigma) else _check_sigma(self.sigma, n_features)
+        sigma = None if is_auto(self.sigma) else 1.0  # A given sigma becomes the unit of X.
         lam = None if is_auto(self.lam) else _check_lam(self.lam)
         df = None if self.df is None else check_number("df", self.df)
         if sigma is not None and lam is not None and df is not None:
             raise ValueError("Give at most two of sigma, lam and df: any two fix the third.")
         if self.criterion == "residual" and df is None:
             raise ValueError('criterion="residual" needs df: residuals only compare at equal df.')
-        # A given sigma becomes the unit of X.
-        unit_sigma = None if sigma is None else 1.0
-        return Request(unit_sigma, lam, df, self.df_kind, self.criterion == "loo"), sigma
-
-
-def _check_sigma(sigma: Any, n_features: int) -> np.ndarray:
-    values = np.asarray(sigma)
-    if not (
-        values.dtype.kind in "iuf"
-        and values.shape in ((), (n_features,))
-        and (np.isfinite(values) & (values > 0)).all()
-    ):
-        raise ValueError(
-            f'sigma must be "auto", a positive number, or one for each of the {n_features} '
-            f"columns; got {sigma!r}."
-        )
-    return values.astype(np.float64)
+        return Request(sigma, lam, df, self.df_kind, self.criterion == "loo")
 
 
 def _check_lam(lam: Any) -> float:

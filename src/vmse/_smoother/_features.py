@@ -9,18 +9,18 @@ from itertools import pairwise
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
-from scipy.spatial.distance import cdist
 from sklearn.utils import gen_batches
 
-from vmse._smoother._state import check_arrays, check_numbers
+from vmse._smoother._sample import spread_rows
+from vmse._widths import gaussian_kernel
 
 # Some rows of the points, the number of their window, and their features in it.
 Chunk = tuple[slice, int, np.ndarray]
 
-_EXACT_BLOCK = 30  # Matches the kernel to about 1e-14.
+EXACT_BLOCK = 30  # Matches the kernel to about 1e-14.
 _MOST_WINDOWS = 6000
-_ROUNDING_RESIDUAL = 1e-14
-_HOPELESS_RESIDUAL = 1e-2
+_ROUNDING_SHORTFALL = 1e-14
+_HOPELESS_SHORTFALL = 1e-2
 _CHUNK_ROWS = 1024
 
 
@@ -34,17 +34,6 @@ class SigmaTooSmallError(ValueError):
         )
 
 
-def gaussian_kernel(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return kernel_of_squares(cdist(left, right, "sqeuclidean"))
-
-
-def kernel_of_squares(squares: np.ndarray) -> np.ndarray:
-    """Turn squared distances into kernel values, in place."""
-    squares *= -0.5
-    # The floor keeps later products clear of subnormal numbers, which are slow.
-    return np.exp(np.maximum(squares, -150, out=squares), out=squares)
-
-
 @dataclass(frozen=True)
 class GridFeatures:
     """Gaussian bumps on a regular grid, for one column. Empty stretches get no bumps.
@@ -56,20 +45,15 @@ class GridFeatures:
 
     segments: np.ndarray  # (n_occupied,) whole numbers, increasing
     block: int
-
-    def __post_init__(self) -> None:
-        check_arrays(self, segments=(None,))
-        if (np.diff(self.segments) < 1).any():
-            raise ValueError("GridFeatures.segments must increase by at least 1.")
-        if not (isinstance(self.block, int) and 1 <= self.block <= _EXACT_BLOCK):
-            raise ValueError(f"GridFeatures.block must be an integer from 1 to {_EXACT_BLOCK}.")
+    length: float  # Of a segment.
 
     @classmethod
     def cover(cls, points: np.ndarray, tolerance: float) -> "GridFeatures":
-        block = min(round(-0.9 * np.log(max(tolerance, 1e-16))), _EXACT_BLOCK)
-        features = cls(np.unique(_locate(points, block)[0]), block)
-        most_length = _MOST_WINDOWS * _segment_length(_EXACT_BLOCK)
-        if features.n_windows * _segment_length(block) > most_length:
+        block = min(round(-0.9 * np.log(max(tolerance, 1e-16))), EXACT_BLOCK)
+        length = _segment_length(block)
+        features = cls(np.unique(_locate(points, length)[0]), block, length)
+        most_length = _MOST_WINDOWS * _segment_length(EXACT_BLOCK)
+        if features.n_windows * length > most_length:
             raise SigmaTooSmallError(f"they cover more than {most_length:,.0f} times sigma")
         return features
 
@@ -91,10 +75,10 @@ class GridFeatures:
 
     def chunks(self, points: np.ndarray) -> Iterator[Chunk]:
         """Yield the features of sorted points, skipping those in empty segments."""
-        spacing = _segment_length(self.block) / self.block
+        spacing = self.length / self.block
         positions = (np.arange(self.width) - (self.block - 1) / 2) * spacing
         log_height = np.log(spacing * np.sqrt(2 / np.pi)) / 2
-        segments, offsets = _locate(points, self.block)
+        segments, offsets = _locate(points, self.length)
         starts = np.searchsorted(segments, self.segments, side="left")
         stops = np.searchsorted(segments, self.segments, side="right")
         spans = np.column_stack([self._windows(), starts, stops])[stops > starts]
@@ -114,8 +98,7 @@ def _segment_length(block: int) -> float:
     return 2.06 * block**0.5
 
 
-def _locate(points: np.ndarray, block: int) -> tuple[np.ndarray, np.ndarray]:
-    length = _segment_length(block)
+def _locate(points: np.ndarray, length: float) -> tuple[np.ndarray, np.ndarray]:
     shifted = points[:, 0] + length / 2  # Points are centred: a wide kernel needs one window.
     segments = np.floor(shifted / length)
     return segments, (shifted - segments * length).clip(0, length)
@@ -127,33 +110,26 @@ class PivotFeatures:
 
     pivots: np.ndarray  # (rank, n_columns)
     factor: np.ndarray  # (rank, rank) lower Cholesky factor of the pivots' kernel matrix
-    residual: float  # The most of its own kernel value that any training point's features miss.
-
-    def __post_init__(self) -> None:
-        check_arrays(self, pivots=(None, None))
-        check_arrays(self, factor=(self.width, self.width))
-        check_numbers(self, "residual", minimum=0)
-        if (np.diag(self.factor) <= 0).any():
-            raise ValueError("PivotFeatures.factor must have a positive diagonal.")
+    shortfall: float  # The most of its own kernel value that any training point's features miss.
 
     @classmethod
     def cover(cls, points: np.ndarray, tolerance: float, max_rank: int) -> "PivotFeatures":
         """Pivot among a pool of points, then add those that the pivots serve worst."""
         if len(points) <= max_rank:
-            return cls._factorise(points, _ROUNDING_RESIDUAL, max_rank)[0]
-        tolerance = max(tolerance, _ROUNDING_RESIDUAL)
+            return cls._factorise(points, _ROUNDING_SHORTFALL, max_rank)[0]
+        tolerance = max(tolerance, _ROUNDING_SHORTFALL)
         pool = spread_rows(len(points), 3 * max_rank // 2)
         for attempt in range(6):
             features, chosen = cls._factorise(points[pool], tolerance, max_rank)
-            worst = features.residual
-            if worst > _HOPELESS_RESIDUAL or len(pool) == len(points):
+            worst = features.shortfall
+            if worst > _HOPELESS_SHORTFALL or len(pool) == len(points):
                 break
-            missed = np.concatenate([residuals(values) for *_, values in features.chunks(points)])
+            missed = np.concatenate([shortfalls(values) for *_, values in features.chunks(points)])
             worst = float(missed.max())
             if worst <= 10 * tolerance or (attempt and features.width == max_rank):
                 break
             pool = np.union1d(pool[chosen], np.argsort(missed)[-max_rank:])
-        if worst > _HOPELESS_RESIDUAL:
+        if worst > _HOPELESS_SHORTFALL:
             raise SigmaTooSmallError(f"the kernel matrix needs a rank above {max_rank}")
         return cls(features.pivots, features.factor, max(worst, tolerance))
 
@@ -163,10 +139,10 @@ class PivotFeatures:
     ) -> tuple["PivotFeatures", np.ndarray]:
         kernel = gaussian_kernel(points, points).T
         factor, order, rank, _ = lapack.dpstrf(kernel, tol=tolerance, lower=True, overwrite_a=True)
-        residual = float(factor[max_rank, max_rank] ** 2) if rank > max_rank else tolerance
+        shortfall = float(factor[max_rank, max_rank] ** 2) if rank > max_rank else tolerance
         rank = min(rank, max_rank)
         chosen = order[:rank] - 1
-        return cls(points[chosen], np.tril(factor[:rank, :rank]), residual), chosen
+        return cls(points[chosen], np.tril(factor[:rank, :rank]), shortfall), chosen
 
     @property
     def n_columns(self) -> int:
@@ -182,7 +158,7 @@ class PivotFeatures:
 
     @property
     def is_exact(self) -> bool:
-        return self.residual <= 10 * _ROUNDING_RESIDUAL
+        return self.shortfall <= 10 * _ROUNDING_SHORTFALL
 
     def transform(self, points: np.ndarray) -> np.ndarray:
         kernel = gaussian_kernel(points, self.pivots).T
@@ -196,17 +172,12 @@ class PivotFeatures:
 
     def represents(self, values: np.ndarray) -> np.ndarray:
         """Tell which points have features about as complete as the training points'."""
-        return residuals(values) <= 2 * self.residual
+        return shortfalls(values) <= 2 * self.shortfall
 
 
 Features = GridFeatures | PivotFeatures
 
 
-def residuals(values: np.ndarray) -> np.ndarray:
+def shortfalls(values: np.ndarray) -> np.ndarray:
     """How much of each point's kernel value with itself, 1, its features miss."""
     return 1 - np.einsum("ij,ij->i", values, values)
-
-
-def spread_rows(n_rows: int, most: int) -> np.ndarray:
-    """Pick rows in order, without the aliasing that a fixed stride meets on gridded data."""
-    return np.sort(np.random.default_rng(0).choice(n_rows, min(n_rows, most), replace=False))

@@ -1,4 +1,4 @@
-"""Rows merged into weighted points, and the leave-one-out loss on them."""
+"""Rows merged into weighted points, the leave-one-out loss on them, and fewer to search on."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,9 @@ import numpy as np
 
 # Below this, 1 - leverage is mostly rounding error.
 _LEAST_SLACK = 1e-6
+_MOST_CELLS = {1: 2**16, 2: 2**13}  # By the number of columns.
+_MOST_SCATTERED_POINTS = 1500
+_FINEST_SHARE_OF_SPREAD = 2**-8  # For two columns.
 
 
 class Sample(NamedTuple):
@@ -19,6 +22,9 @@ class Sample(NamedTuple):
 
     def take(self, rows: np.ndarray | slice) -> "Sample":
         return Sample(*(field[rows] for field in self))
+
+    def over(self, sigma: float | np.ndarray) -> "Sample":
+        return self._replace(points=self.points / sigma)
 
     def merge(self, starts: np.ndarray) -> "Sample":
         """Replace each run of points, from one start to the next, by its centroid."""
@@ -63,12 +69,66 @@ class Sample(NamedTuple):
         return float(np.sum(self.weights / self.left_out))
 
 
+class StandIn(NamedTuple):
+    """A smaller sample to search on, and what plain cell means say about the data.
+
+    The best cells show the scale of the finest structure, even where every wider kernel sees
+    only noise, and their error is a mark that a good smoother should beat.
+    """
+
+    sample: Sample
+    width: float = 1.0  # Of the best cells.
+    error: float = np.inf  # Their leave-one-out error.
+    finest: float = 0.0  # The least sigma that they call for.
+    narrowest: float = 0.0  # The least sigma that `sample` can judge.
+
+
+def choose_stand_in(sample: Sample, lam: float, fewest: float) -> StandIn:
+    """Cell means for one or two columns, and a share of the points for more."""
+    n_points, n_columns = sample.points.shape
+    if n_columns not in _MOST_CELLS:
+        return StandIn(sample.take(spread_rows(n_points, max(_MOST_SCATTERED_POINTS, int(fewest)))))
+    grids = {0.0: sample}
+    errors: dict[float, float] = {}
+    cells, width = sample, _FINEST_SHARE_OF_SPREAD
+    if n_columns == 1 and n_points > 1:
+        gaps = np.diff(sample.points[:: n_points // _MOST_CELLS[1] + 1, 0])
+        width = max(float(np.median(gaps)), 1e-15)
+    while not errors or width <= 2 * np.abs(cells.points).max():
+        cells = grids[width] = _merge_cells(cells, width)
+        errors[width] = cells.squared_error(cells.means, 1 / cells.weights) / cells.weights.sum()
+        width *= 2
+    best = min(reversed(errors), key=errors.__getitem__)
+    finest = best / (4 * np.sqrt(lam))  # A large lam spreads each fit over sigma * sqrt(lam).
+    sizes = {width: len(cells.weights) for width, cells in grids.items()}
+    # Cells of a point or two save little, and blur a curve that has no noise.
+    wanted = max(
+        (w for w in grids if w <= finest / 2 and fewest <= sizes[w] <= n_points / 3), default=0.0
+    )
+    affordable = min(w for w in grids if sizes[w] <= max(_MOST_CELLS[n_columns], fewest))
+    width = max(wanted, affordable)
+    return StandIn(grids[width], best, float(errors[best]), finest, width)
+
+
+def _merge_cells(sample: Sample, width: float) -> Sample:
+    corners = np.floor(sample.points / width)
+    if sample.points.shape[1] == 1:
+        return sample.merge(run_starts(corners))
+    order = np.lexsort(corners.T[::-1])
+    return sample.take(order).merge(run_starts(corners[order]))
+
+
+def spread_rows(n_rows: int, most: int) -> np.ndarray:
+    """Pick rows in order, without the aliasing that a fixed stride meets on gridded data."""
+    return np.sort(np.random.default_rng(0).choice(n_rows, min(n_rows, most), replace=False))
+
+
 class Observations(NamedTuple):
     """The distinct (x, y) rows, in the user's units, sorted by x."""
 
     distinct: Sample
     point_starts: np.ndarray  # Where each run of equal x begins in `distinct`.
-    point_of_row: np.ndarray  # For each given row, the number of its run.
+    place_of_row: np.ndarray  # Where each given row is in `distinct`.
 
 
 def run_starts(rows: np.ndarray) -> np.ndarray:
@@ -86,15 +146,22 @@ def collect_observations(X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> O
     if (np.diff(X[order, 0]) == 0).any():
         order = np.lexsort((y, *X.T[::-1]))
     X, y, weights = X[order], y[order], weights[order]
-    point_of_row = np.empty_like(order)
-    point_of_row[order] = label_runs(run_starts(X), len(y))
-
     starts = run_starts(np.column_stack([X, y]))
+    place_of_row = np.empty_like(order)
+    place_of_row[order] = label_runs(starts, len(y))
     X, y, weights = X[starts], y[starts], np.add.reduceat(weights, starts)
     point_starts = run_starts(X)
     left_out = _weight_of_one_observation(weights, point_starts)
     distinct = Sample(X, weights, y, np.zeros_like(y), left_out)
-    return Observations(distinct, point_starts, point_of_row)
+    return Observations(distinct, point_starts, place_of_row)
+
+
+def merge_copies(observations: Observations, labels: np.ndarray) -> Observations:
+    """Put the mean row in place of the distinct rows that share a label, counted from 0."""
+    order = np.argsort(labels, kind="stable")
+    means = observations.distinct.take(order).merge(run_starts(labels[order, None]))
+    merged = collect_observations(means.points, means.means, means.weights)
+    return merged._replace(place_of_row=merged.place_of_row[labels[observations.place_of_row]])
 
 
 def _weight_of_one_observation(weights: np.ndarray, point_starts: np.ndarray) -> np.ndarray:

@@ -1,37 +1,67 @@
 """Scores and degrees of freedom as functions of lam, at one sigma."""
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.linalg import eigh
-from scipy.optimize import brentq
+from scipy.optimize import brentq, minimize_scalar
 
-from vmse._smoother._line_search import descend, refine
 from vmse._smoother._system import LAM_RANGE, System
 from vmse._smoother._windows import Shifted, span, to_dense, whiten
 
 _LOG_RANGE = np.log10(LAM_RANGE)
-_LAM_GRID = np.geomspace(*LAM_RANGE, num=49)
+_LAM_GRID = np.geomspace(*LAM_RANGE, num=49)[::-1]  # Ties go to the smoother fit.
 _MOST_DENSE_FEATURES = 150
 _NEGLIGIBLE_EIGENVALUE = 1e-17
 DF_SLACK = 1e-6  # The relative miss at which an end of the range counts as reaching a df.
+# A small lam makes a curve of many degrees of freedom ring at edges and in gaps, where no row can
+# object. So it must pay for itself: more with each decade below 1, and in full from this df on.
+_MOST_RINGING_COST = 20.0
+_RINGING_DECADES = 6
+_RINGING_DF = 14
+_LEAST_ERROR = 1e-24  # Smaller ones differ by rounding.
+
+
+class Trial(NamedTuple):
+    score: float  # What tuning minimises, on the scale of twice a negative log likelihood.
+    error: float  # The mean squared error; infinite where the features are too coarse.
+    lam: float
 
 
 class Scan(ABC):
-    def __init__(self, system: System) -> None:
-        self.system = system
+    """With `tame`, scores include the cost of ringing."""
+
+    def __init__(self, system: System, tame: bool) -> None:
+        self.system, self._tame = system, tame
+        self._count = system.sample.count_observations()
 
     @abstractmethod
     def df(self, lam: float, kind: str) -> float:
         """Return tr(H) for the kind "trace", and tr(H Hᵀ) for "variance"."""
 
     @abstractmethod
-    def error(self, lam: float, leave_out: bool = True) -> float:
-        """Sum the squared errors; infinite where the features are too coarse for this lam."""
+    def best_near(self, guess: float, decades: float = np.inf) -> Trial:
+        """Search the lams within `decades` of `guess`."""
 
     @abstractmethod
-    def best_lam(self, guess: float) -> tuple[float, float]:
-        """Return the lam with the least leave-one-out error, and that error."""
+    def _measure(self, lams: np.ndarray, leave_out: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Return the sum of squared errors, and tr(H), at each lam."""
+
+    def improve(self, guess: float) -> Trial:
+        """Look around a good guess, as far as is cheap."""
+        return self.best_near(guess, decades=2)
+
+    def best_of(self, lams: ArrayLike, leave_out: bool = True) -> Trial:
+        lams = np.atleast_1d(lams)
+        totals, dfs = self._measure(lams, leave_out)
+        errors = np.maximum(totals / self.system.sample.weights.sum(), _LEAST_ERROR)
+        decades = -np.log10(np.minimum(lams, 1))
+        ringing = np.tanh(decades / _RINGING_DECADES) * np.minimum(dfs / _RINGING_DF, 1) ** 2
+        scores = self._count * np.log(errors) + self._tame * _MOST_RINGING_COST * ringing
+        best = scores.argmin()
+        return Trial(float(scores[best]), float(errors[best]), float(lams[best]))
 
     def df_range(self, kind: str) -> tuple[float, float]:
         return self.df(LAM_RANGE[1], kind), self.df(LAM_RANGE[0], kind)
@@ -46,16 +76,16 @@ class Scan(ABC):
         return float(10**power)
 
 
-def scan(system: System) -> Scan:
+def scan(system: System, tame: bool = False) -> Scan:
     dense = system.features.n_windows == 1 or system.size <= _MOST_DENSE_FEATURES
-    return SpectralScan(system) if dense else BandedScan(system)
+    return (SpectralScan if dense else BandedScan)(system, tame)
 
 
 class SpectralScan(Scan):
     """One eigendecomposition serves every lam."""
 
-    def __init__(self, system: System) -> None:
-        super().__init__(system)
+    def __init__(self, system: System, tame: bool) -> None:
+        super().__init__(system, tame)
         gram = to_dense(system.gram)
         used = np.diag(gram) > _NEGLIGIBLE_EIGENVALUE**1.5
         values, vectors = eigh(gram[np.ix_(used, used)], driver="evd", check_finite=False)
@@ -81,16 +111,10 @@ class SpectralScan(Scan):
             self._coupling = noise * total
         return float(gains @ self._coupling @ gains)
 
-    def error(self, lam: float, leave_out: bool = True) -> float:
-        return float(self._errors(np.array([lam]), leave_out)[0])
+    def best_near(self, guess: float, decades: float = np.inf) -> Trial:
+        return self.best_of(_LAM_GRID[np.abs(np.log10(_LAM_GRID / guess)) <= decades])
 
-    def best_lam(self, guess: float) -> tuple[float, float]:
-        lams = np.unique(_LAM_GRID.clip(*self.system.lam_range))
-        errors = self._errors(lams, leave_out=True)
-        best = len(errors) - 1 - int(errors[::-1].argmin())  # Ties go to the smoother fit.
-        return float(lams[best]), float(errors[best])
-
-    def _errors(self, lams: np.ndarray, leave_out: bool) -> np.ndarray:
+    def _measure(self, lams: np.ndarray, leave_out: bool) -> tuple[np.ndarray, np.ndarray]:
         system = self.system
         gains = self._gains(lams[:, None])
         solutions = gains * self._right_side
@@ -101,14 +125,18 @@ class SpectralScan(Scan):
             influence = gains @ (modes * per_density).T if leave_out else None
             fitted = solutions @ per_density.T
             errors += system.sample.take(rows).squared_error(fitted, influence)
+        dfs = gains @ self._values
         if system.audit:
-            trials = zip(solutions @ self._vectors.T, lams, gains @ self._values, strict=True)
+            trials = zip(solutions @ self._vectors.T, lams, dfs, strict=True)
             errors[[not system.audit.passes(*trial) for trial in trials]] = np.inf
-        return errors
+        return errors, dfs
 
 
 class BandedScan(Scan):
     """Each lam costs a banded factorisation, linear in the number of features."""
+
+    def improve(self, guess: float) -> Trial:
+        return self.best_of([guess, max(guess / 5, LAM_RANGE[0])])
 
     def df(self, lam: float, kind: str) -> float:
         shifted = Shifted(self.system.gram, lam)
@@ -119,19 +147,25 @@ class BandedScan(Scan):
         roots, spreads = shifted.local_inverses(noise)
         return float(np.vdot(spreads, whiten(roots, total)))
 
-    def error(self, lam: float, leave_out: bool = True) -> float:
-        system = self.system
-        shifted = Shifted(system.gram, lam)
-        solution = shifted.solve(system.right_side)
-        if not leave_out:
-            return float(system.sample.squared_error(system.evaluate(solution)))
-        roots, _ = shifted.local_inverses()
-        return float(system.sample.squared_error(*system.evaluate_with_influence(solution, roots)))
+    def best_near(self, guess: float, decades: float = np.inf) -> Trial:
+        bounds = np.clip(np.log10(guess) + np.array([-decades, decades]), *_LOG_RANGE)
+        # A fine ripple may show only at the least lam, beyond a plateau that stalls the search.
+        trials = [self.best_of(10 ** bounds[0])]
 
-    def best_lam(self, guess: float) -> tuple[float, float]:
-        def error_at(power: float) -> float:
-            return self.error(10**power)
+        def score(power: float) -> float:
+            trials.append(self.best_of(10**power))
+            return trials[-1].score
 
-        errors = descend(error_at, np.log10(guess), 0.7, *np.log10(self.system.lam_range))
-        power = refine(error_at, errors, steps=1)
-        return float(np.clip(10**power, *LAM_RANGE)), errors[power]
+        minimize_scalar(score, bounds=bounds, options={"xatol": 0.4})
+        return min(trials)
+
+    def _measure(self, lams: np.ndarray, leave_out: bool) -> tuple[np.ndarray, np.ndarray]:
+        system, sample = self.system, self.system.sample
+        errors, dfs = np.empty((2, len(lams)))
+        for place, lam in enumerate(lams):
+            shifted = Shifted(system.gram, lam)
+            solution, (roots, _) = shifted.solve(system.right_side), shifted.local_inverses()
+            fitted, influence = system.evaluate_with_influence(solution, roots)
+            errors[place] = sample.squared_error(fitted, influence if leave_out else None)
+            dfs[place] = influence @ sample.weights
+        return errors, dfs

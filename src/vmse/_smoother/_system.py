@@ -6,16 +6,22 @@ fitted values are D⁻¹ F a, where (lam I + (1 - lam) M) a = Fᵀ W y and M = F
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
-from vmse._smoother._audit import Audit
-from vmse._smoother._features import Chunk, Features, GridFeatures, PivotFeatures
-from vmse._smoother._sample import Sample
+from vmse._smoother._features import Chunk, Features, GridFeatures, PivotFeatures, shortfalls
+from vmse._smoother._sample import Sample, spread_rows
 from vmse._smoother._windows import full_size, span
+from vmse._widths import gaussian_kernel
 
 LAM_RANGE = (1e-10, 1e6)  # Float64 keeps five digits or more.
 _MOST_KEPT_VALUES = (2**24, 2**27)  # For one column, whose features are cheap, and for several.
+_PROBES_OF_EACH_KIND = 64
+_POOL = 20_000
+# In standard deviations of y. The largest true error has measured up to 1.1 times the estimate.
+_MOST_ERROR = 7e-4
+_MOST_MISSED_DF = 0.02  # As a share of df.
 
 
 def rank_limit(n_points: int) -> int:
@@ -24,33 +30,25 @@ def rank_limit(n_points: int) -> int:
 
 
 class System:
-    """What every lam shares at one sigma.
+    """What every lam shares, for points in units of sigma."""
 
-    The further `lam` is from 1, the more closely the features must match the kernel. A `draft`
-    serves only to compare settings near that lam, so one column's features can be coarse too.
-    """
+    @classmethod
+    def cover(
+        cls, sample: Sample, lam: float, max_rank: int | None = None, roughly: bool = False
+    ) -> Self:
+        """The further `lam` is from 1, the more closely the features must match the kernel.
 
-    def __init__(
-        self,
-        sample: Sample,
-        sigma: float,
-        lam: float,
-        max_rank: int | None = None,
-        draft: bool = False,
-    ) -> None:
-        self.sigma = sigma
-        self.sample = sample._replace(points=sample.points / sigma)
-        points, weights = self.sample.points, sample.weights
-        self.features: Features
-        self.lam_range = LAM_RANGE
-        margin = min(lam, 1 / lam)
+        One column's match it to rounding, unless they need only rank settings `roughly`.
+        """
+        points, margin = sample.points, min(lam, 1 / lam)
         if points.shape[1] == 1:
-            self.features = GridFeatures.cover(points, 1e-4 * margin if draft else 0)
-            if draft:
-                self.lam_range = max(margin / 100, LAM_RANGE[0]), min(100 / margin, LAM_RANGE[1])
-        else:
-            limit = max_rank or rank_limit(len(points))
-            self.features = PivotFeatures.cover(points, 1e-6 * margin, limit)
+            return cls(sample, GridFeatures.cover(points, 1e-4 * margin if roughly else 0))
+        limit = max_rank or rank_limit(len(points))
+        return cls(sample, PivotFeatures.cover(points, 1e-6 * margin, limit))
+
+    def __init__(self, sample: Sample, features: Features) -> None:
+        self.sample, self.features = sample, features
+        points, weights = sample.points, sample.weights
         self.width = self.features.width
         self.size = full_size(self.features.n_windows, self.width)
         small = len(points) * self.width <= _MOST_KEPT_VALUES[points.shape[1] > 1]
@@ -102,14 +100,50 @@ class System:
         return noise, total
 
     @cached_property
-    def audit(self) -> Audit | None:
+    def audit(self) -> "Audit | None":
         """None where the features match the kernel to rounding."""
         if isinstance(self.features, GridFeatures) or self.features.is_exact:
             return None
-        return Audit(self.sample, self.density, self.features, self)
+        return Audit(self, self.features)
 
     def _new_stack(self) -> np.ndarray:
         return np.zeros((self.features.n_windows, self.width, self.width))
+
+
+class Audit:
+    """Measures how far a solution is from satisfying the exact equations at some probe points.
+
+    The probes are the points that the features serve worst, and as many ordinary ones. All that
+    needs the data is summed once, so checking a lam costs no pass over the points.
+    """
+
+    def __init__(self, system: System, features: PivotFeatures) -> None:
+        sample, density = system.sample, system.density
+        shares = sample.weights / density
+        pool = np.union1d(spread_rows(len(shares), _POOL), np.argsort(density)[: _POOL // 10])
+        missed = np.concatenate([shortfalls(v) for *_, v in features.chunks(sample.points[pool])])
+        worst = pool[np.argsort(missed / density[pool] ** 2)[-_PROBES_OF_EACH_KIND:]]
+        probes = np.union1d(worst, spread_rows(len(shares), _PROBES_OF_EACH_KIND))
+        at_probes = features.transform(sample.points[probes])
+
+        self._to_fitted = at_probes / density[probes, None]
+        self._on_ones, self._on_targets = np.zeros((2, len(probes)))
+        self._on_solution = np.zeros_like(at_probes)
+        self._missed_trace = 0.0
+        for rows, _, values in system:
+            gap = gaussian_kernel(sample.points[probes], sample.points[rows]) - at_probes @ values.T
+            gap /= density[probes, None]
+            self._on_ones += gap @ sample.weights[rows]
+            self._on_targets += gap @ (sample.weights[rows] * sample.means[rows])
+            self._on_solution += (gap * shares[rows]) @ values
+            self._missed_trace += shortfalls(values) @ shares[rows]
+
+    def passes(self, solution: np.ndarray, lam: float, df: float) -> bool:
+        on_coefficients = (self._on_targets - (1 - lam) * self._on_solution @ solution) / lam
+        imbalance = on_coefficients - self._on_ones * (self._to_fitted @ solution)
+        # Solving magnifies an imbalance by at most max(1, lam).
+        error = np.abs(imbalance).max() * max(1, lam)
+        return bool(error <= _MOST_ERROR and self._missed_trace / lam <= _MOST_MISSED_DF * df)
 
 
 def _weighted_gram(values: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -1,18 +1,29 @@
-"""The change between the user's units and the ones that the smoother computes in."""
+"""The change between the user's columns and targets and the numbers that the smoother works on."""
 
+import datetime as dt
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from vmse._smoother._state import check_arrays, check_numbers
+from vmse._table._cells import is_number, microseconds
+from vmse._table._columns import MeasuredColumn
+from vmse._table._names import Names, read_columns
+from vmse._table._numeric import NumberReader
+from vmse._table._reader import Table
+
+Width = float | dt.timedelta | np.timedelta64
 
 _FARTHEST = 1e100  # Squared distances stay finite.
+_LONGEST_DURATION = 8e18  # In microseconds, as 64 bits count them.
 
 
 @dataclass(frozen=True)
 class Units:
-    """An affine map of each input column and of the target."""
+    """How each column is read, and an affine map of it and of the target."""
 
+    names: Names
+    reader: NumberReader
     x_center: np.ndarray  # (n_features,)
     x_scale: np.ndarray  # (n_features,)
     columns: np.ndarray  # (n_features,) bool; a constant column cancels out of every average
@@ -21,41 +32,93 @@ class Units:
     y_min: float
     y_max: float
 
-    def __post_init__(self) -> None:
-        check_arrays(self, x_center=(None,))
-        check_arrays(self, x_scale=self.x_center.shape)
-        check_numbers(self, "y_center", "y_scale", "y_min")
-        check_numbers(self, "y_max", minimum=self.y_min)
-        if min(self.x_scale.min(), self.y_scale) <= 0:
-            raise ValueError("Units.x_scale and Units.y_scale must be positive.")
-        columns = np.asarray(self.columns)
-        if columns.dtype != bool or columns.shape != self.x_center.shape or not columns.any():
-            raise ValueError("Units.columns must be a mask that keeps at least one column.")
+    def read(self, estimator: Any, X: Any) -> np.ndarray:
+        return read_finite(self.reader, read_columns(estimator, self.names, X))
 
-    def to_points(self, X: np.ndarray) -> np.ndarray:
+    def to_points(self, numbers: np.ndarray) -> np.ndarray:
+        kept = self.columns
         with np.errstate(over="ignore"):
-            points = (X[:, self.columns] - self.x_center[self.columns]) / self.x_scale[self.columns]
+            points = (numbers[:, kept] - self.x_center[kept]) / self.x_scale[kept]
         return np.ascontiguousarray(points.clip(-_FARTHEST, _FARTHEST))
 
     def y_bounds(self, clip: bool) -> tuple[float, float]:
         """The least and greatest standardised prediction."""
-        low, high = (np.array([self.y_min, self.y_max]) - self.y_center) / self.y_scale
+        low, high = self.from_y(np.array([self.y_min, self.y_max]))
         return (low, high) if clip else (-np.inf, np.inf)
+
+    def from_y(self, y: np.ndarray) -> np.ndarray:
+        return (y - self.y_center) / self.y_scale
 
     def to_y(self, values: np.ndarray, clip: bool) -> np.ndarray:
         with np.errstate(over="ignore"):
             y = self.y_center + self.y_scale * values
         return y.clip(self.y_min, self.y_max) if clip else y
 
+    def check_columns(self, n_read: int, n_kept: int) -> None:
+        if len(self.columns) != n_read or self.columns.sum() != n_kept:
+            raise ValueError("The smoother's parts disagree about the number of columns.")
 
-def measure_units(distinct_X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Units:
+    def report_sigma(self, as_one: bool) -> Width | np.ndarray:
+        """`x_scale` in a form that `read_sigma` takes."""
+        timed = are_times(self.reader)
+        pairs = zip(self.x_scale.tolist(), timed, strict=True)
+        widths = [_as_duration(width) if is_time else width for width, is_time in pairs]
+        return widths[0] if as_one else np.array(widths, object if any(timed) else float)
+
+
+def are_times(reader: NumberReader) -> list[bool]:
+    return [isinstance(c, MeasuredColumn) and c.measure != "number" for c in reader.columns]
+
+
+def _as_duration(length: float) -> Width:
+    if length < 1000:  # Python's durations hold nothing finer than a microsecond.
+        return np.timedelta64(max(round(1000 * length), 1), "ns")
+    return dt.timedelta(microseconds=min(length, _LONGEST_DURATION))
+
+
+def read_finite(reader: NumberReader, table: Table) -> np.ndarray:
+    numbers = reader.read(table)
+    if not np.isfinite(numbers).all():
+        row, column = np.argwhere(~np.isfinite(numbers))[0].tolist()
+        problem = "NaN or another missing value" if np.isnan(numbers[row, column]) else "infinity"
+        raise ValueError(
+            f"{table.name(column)} contains {problem}, first in row {row}. The smoother needs a "
+            "finite value in every cell."
+        )
+    return numbers
+
+
+def read_sigma(sigma: Any, reader: NumberReader, table: Table) -> np.ndarray:
+    """A width for each column, in the units of the reader's numbers."""
+    given = list(sigma) if np.ndim(sigma) else [np.asarray(sigma)[()]] * table.n_columns
+    widths = np.full(len(given), np.nan)
+    for column, (value, is_time) in enumerate(zip(given, are_times(reader), strict=False)):
+        is_duration = isinstance(value, dt.timedelta | np.timedelta64)
+        if not is_duration and (not is_number(value) or isinstance(value, bool | np.bool_)):
+            break
+        if is_duration != is_time:
+            wanted = "a duration, such as datetime.timedelta(days=7)," if is_time else "a number"
+            raise ValueError(f"{table.name(column)} needs {wanted} as its sigma; got {value!r}.")
+        widths[column] = microseconds(value) if is_time else value
+    if len(given) != table.n_columns or not (np.isfinite(widths) & (widths > 0)).all():
+        raise ValueError(
+            'sigma must be "auto", a positive number or duration, or one for each of the '
+            f"{table.n_columns} columns; got {sigma!r}."
+        )
+    return widths
+
+
+def measure_units(
+    names: Names, reader: NumberReader, distinct_X: np.ndarray, y: np.ndarray, weights: np.ndarray
+) -> Units:
     center = np.quantile(distinct_X, 0.5, axis=0, method="nearest")
     spread = measure_spread(distinct_X)
     columns = spread > 0
     x_scale = np.where(columns, spread, 1.0)
     columns[0] |= not columns.any()
     y_center, y_scale = _mean_and_deviation(y, weights)
-    return Units(center, x_scale, columns, y_center, y_scale or 1.0, float(y.min()), float(y.max()))
+    y_range = float(y.min()), float(y.max())
+    return Units(names, reader, center, x_scale, columns, y_center, y_scale or 1.0, *y_range)
 
 
 def measure_spread(X: np.ndarray) -> np.ndarray:

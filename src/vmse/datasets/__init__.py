@@ -16,6 +16,13 @@ def load_motorcycle() -> tuple[np.ndarray, np.ndarray]:
         Milliseconds after the impact.
     y : ndarray of shape (133,)
         Head acceleration, in g.
+
+    Examples
+    --------
+    >>> import vmse
+    >>> X, y = vmse.datasets.load_motorcycle()
+    >>> X.shape, y.shape
+    ((133, 1), (133,))
     """
     lines = files(__name__).joinpath("mcycle.csv").read_text(encoding="utf-8").splitlines()
     table = np.genfromtxt([line for line in lines if not line.startswith("#")], delimiter=",")[1:]
