@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import expit, ndtri, softmax
 
 WEIGHTS, BOOTSTRAP, ORDER, NOISE = range(4)
+DROPOUT_KEYS, ROUNDING_KEYS = -2, -(10**9)
 
 
 def smooth_relu(z):
@@ -52,7 +53,7 @@ def epoch_noise(seed, epoch, n_steps, sources):
 
 def epoch_categories(seed, epoch, n_steps, n_categorical, dropout):
     """The value of each categorical term in each step."""
-    uniforms = epoch_uniforms(seed, epoch, n_steps, -2 - np.arange(n_categorical))
+    uniforms = epoch_uniforms(seed, epoch, n_steps, DROPOUT_KEYS - np.arange(n_categorical))
     return (uniforms >= np.float32(dropout)) / (1 - dropout)
 
 
@@ -103,8 +104,10 @@ def train(members, index, X, Y, rule, rates):
             draws = epoch_noise(seed, epoch, len(order), rule.noise_sources)
             noise[:, : shape.n_dense] = rule.sigma * draws
         kept = epoch_categories(seed, epoch, len(order), shape.n_categorical, rule.category_dropout)
+        keys = ROUNDING_KEYS - np.arange(shape.n_outputs)
+        chances = epoch_uniforms(seed, epoch, len(order), keys)
         squares = []
-        for row, eta, categories in zip(order, noise, kept, strict=True):
+        for row, eta, categories, chance in zip(order, noise, kept, chances, strict=True):
             clean = forward(shape, coefs, intercepts, expand(shape, X[row])[0])[0]
             x, terms = expand(shape, X[row] + eta, categories)
             noisy, inputs, slopes = forward(shape, coefs, intercepts, x)
@@ -115,6 +118,8 @@ def train(members, index, X, Y, rule, rates):
             delta = np.clip(descent * bracket, -(rule.clip or np.inf), rule.clip or np.inf)
             if np.abs(delta).max() < rule.negligible:
                 continue
+            raised = np.sign(delta) * rule.least_step * (chance * rule.least_step < np.abs(delta))
+            delta = np.where(np.abs(delta) < rule.least_step, raised, delta)
             step = rate * (1 if shape.output == "softmax" else 2) / max(1, rule.lam)
             delta *= step / (1 + rule.damping * step * (1 + inputs[-1] @ inputs[-1]))
             inputs[0] = x * members.term_rates[index, terms]

@@ -19,7 +19,15 @@ from scipy import stats
 
 from vmse import _kernel
 from vmse._networks import Architecture, Examples, Networks
-from vmse._sgd import Members, Rule, draw_bootstraps, draw_seeds, fan_in_limits, train_round
+from vmse._sgd import (
+    Members,
+    Rule,
+    Trained,
+    draw_bootstraps,
+    draw_seeds,
+    fan_in_limits,
+    train_round,
+)
 
 N_ROWS = 9
 # Inputs, hidden layers and outputs, on both sides of 4, 8 and 16 lanes and of 8 vectors.
@@ -159,6 +167,57 @@ def test_the_update_is_the_gradient_with_f_of_x_held_fixed(level, activation, ou
     assert_allclose(update, descent(held=True), rtol=1e-3, atol=1e-5)
     if lam != 1:
         assert not np.allclose(update, descent(held=False), rtol=1e-2, atol=1e-4)
+
+
+@pytest.mark.parametrize("n_outputs", [1, 2, 3])
+@pytest.mark.parametrize("hidden", [(), (32, 32), (64, 32, 16), (16, 64), (29, 31), (128, 8)])
+def test_the_sizes_that_are_compiled_apart_follow_the_reference(level, hidden, n_outputs):
+    output = "identity" if n_outputs == 1 else "softmax"
+    shape = Architecture(5, hidden, n_outputs, "smooth_relu", output, (4, 4, 3), 2, 6)
+    X, Y = random_rows(shape, N_ROWS), make_data(5, n_outputs)[1]
+    members, rule = start(shape, 2, N_ROWS), Rule(clip=0.5, damping=1.0, negligible=0.1)
+    trained = train(Examples.of(X, Y), members, rule, [0.1] * 2)
+    assert_follows(trained, 1, reference.train(members, 1, X, Y, rule, [0.1] * 2))
+
+
+@pytest.mark.parametrize("across_members", [False, True])
+@pytest.mark.parametrize(("hidden", "n_outputs"), [((), 20), ((9,), 2), ((40,), 70), ((150,), 17)])
+def test_rounded_steps_follow_the_reference(level, monkeypatch, across_members, hidden, n_outputs):
+    force_layout(monkeypatch, across_members)
+    X, Y = make_data(4, n_outputs)
+    members = start(Architecture(4, hidden, n_outputs, "tanh", "softmax"), 3, N_ROWS)
+    rule = Rule(least_step=2 / n_outputs)
+    trained = train(Examples.of(X, Y), members, rule, [0.05] * 3)
+    assert_follows(trained, 2, reference.train(members, 2, X, Y, rule, [0.05] * 3))
+
+
+def test_rounding_leaves_the_mean_step_alone(level):
+    targets = np.linspace(-0.15, 0.15, 20)
+    examples = Examples.of(np.zeros((1000, 1)), np.tile(targets, (1000, 1)))
+    shape = Architecture(1, (2,), 20, "relu", "identity")
+    members = start(shape, 1, 1000)
+    members.weights[:] = 0
+    trained = train(examples, members, Rule(least_step=0.1), [1e-8] * 20)
+    mean_steps = shape.intercepts(trained.averaged)[-1][0] / (2e-8 * 20_000)
+    assert_allclose(mean_steps, targets, atol=0.002)
+
+
+@pytest.mark.parametrize("lam", [1, 0.5])
+def test_a_member_does_not_depend_on_those_that_train_beside_it(level, lam):
+    shape = Architecture(3, (16, 8), 2, "relu", "softmax", (2, 2), 1, 3)
+    examples = Examples.of(random_rows(shape, 90), make_data(3, 2, 90)[1])
+    members = start(shape, 7, 90)
+    for member, n_left_out in enumerate([0, 1, 30, 2, 2, 80, 11]):
+        members.counts[member, :n_left_out] = 0
+    extras = {"negligible": 0.2, "snapshot_steps": 15, "category_dropout": 0.2}
+    rule = make_rule(3, 0.5, 0.1, lam, tol=0.002, patience=2, **extras)
+    together = train(examples, members, rule, [0.05] * 8, average=True)
+    for n_parts in 3, 7:
+        parts = members.split(n_parts)
+        apart = Trained.join([train(examples, part, rule, [0.05] * 8, True) for part in parts])
+        assert_array_equal(apart.members.weights, together.members.weights)
+        for got, wanted in zip(apart[1:], together[1:], strict=True):
+            assert_array_equal(got, wanted)
 
 
 def test_rounds_resume_exactly(level):

@@ -34,6 +34,9 @@ class Rule:
     patience: int = 0  # If not 0, stop after so many epochs in which MSE gains less than `tol`.
     # In each step a categorical term is 0 with this probability p, and otherwise 1 / (1 - p).
     category_dropout: float = 0.0
+    # An output's smaller step becomes 0 or this size, at random and without bias. Only the outputs
+    # that keep a step are then updated, which pays with many classes.
+    least_step: float = 0.0
 
 
 def draw_seeds(random_state: Seed, n: int) -> Seeds:

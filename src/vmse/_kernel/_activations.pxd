@@ -30,29 +30,29 @@ cdef inline Activated activated(Activation activation, vec z) noexcept nogil:
 
 
 cdef inline void activate_as(
-    Activation activation, vec* units, vec* slopes, Py_ssize_t n_vecs
+    Activation activation, vec* units, vec* slopes, Py_ssize_t n_vecs, bint with_slopes
 ) noexcept nogil:
     cdef Activated unit
     cdef Py_ssize_t j
     for j in range(n_vecs):
         unit = activated(activation, units[j])
         units[j] = unit.value
-        if slopes != NULL:
+        if with_slopes:
             slopes[j] = unit.slope
 
 
 cdef inline void activate(
-    Activation activation, vec* units, vec* slopes, Py_ssize_t n_vecs
+    Activation activation, vec* units, vec* slopes, Py_ssize_t n_vecs, bint with_slopes
 ) noexcept nogil:
-    """Replaces net inputs by activations. `slopes` may be NULL."""
+    """Replaces net inputs by activations."""
     # Each branch compiles the loop for one activation.
     if activation == SMOOTH_RELU:
-        activate_as(SMOOTH_RELU, units, slopes, n_vecs)
+        activate_as(SMOOTH_RELU, units, slopes, n_vecs, with_slopes)
     elif activation == RELU:
-        activate_as(RELU, units, slopes, n_vecs)
+        activate_as(RELU, units, slopes, n_vecs, with_slopes)
     elif activation == LOGISTIC:
-        activate_as(LOGISTIC, units, slopes, n_vecs)
+        activate_as(LOGISTIC, units, slopes, n_vecs, with_slopes)
     elif activation == TANH:
-        activate_as(TANH, units, slopes, n_vecs)
+        activate_as(TANH, units, slopes, n_vecs, with_slopes)
     else:
-        activate_as(COSINE, units, slopes, n_vecs)
+        activate_as(COSINE, units, slopes, n_vecs, with_slopes)

@@ -5,7 +5,7 @@ A new one needs a name in `Link` and in `OUTPUTS`, and a branch where it differs
 
 from libc.math cimport INFINITY
 
-from vmse._kernel._layers cimport Layout, max_units, padded_with, sum_units
+from vmse._kernel._layouts cimport Layout, max_units, padded_with, sum_units
 from vmse._kernel._math cimport absolute, exp, logistic
 from vmse._kernel._vec cimport if_less, splat, vec, vmax
 
@@ -52,10 +52,10 @@ cdef inline void softmax(
     for k in range(n_vecs):
         out[k] = padded_with(-INFINITY, out[k], k, n_units, layout)
         largest = vmax(largest, out[k])
-    largest = max_units(largest, layout)
+    largest = max_units(largest, n_units, layout)
     for k in range(n_vecs):
         out[k] = exp(out[k] - largest)
         total = total + out[k]
-    total = splat(1) / sum_units(total, layout)
+    total = splat(1) / sum_units(total, n_units, layout)
     for k in range(n_vecs):
         out[k] = out[k] * total

@@ -6,7 +6,8 @@ from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy
 
 from vmse._kernel._activations cimport Activation, activate
-from vmse._kernel._layers cimport MEMBERS, UNITS, Matrix, dot_lanes, with_n_vecs
+from vmse._kernel._dots cimport dot_vector
+from vmse._kernel._layouts cimport MEMBERS, UNITS, Matrix
 from vmse._kernel._links cimport Link, apply_link
 from vmse._kernel._lookups cimport category_rows, rank_as_share
 from vmse._kernel._panels cimport Batch, Panels, dense_batch, multiply
@@ -272,7 +273,7 @@ cdef class Predictor(Memory):
         cdef vec* units = scratch.units[depth % 2]
         n_vecs = min(n_vecs, self.layers[depth].n_vecs - first_vec)
         self.net_inputs(member, depth, batch, first_vec, n_vecs, units)
-        activate(self.activation, units, NULL, batch.n_rows * n_vecs)
+        activate(self.activation, units, NULL, batch.n_rows * n_vecs, False)
         return dense_batch(units, batch.n_rows, n_vecs)
 
     cdef void write_hidden(
@@ -347,10 +348,7 @@ cdef void add_products(
     for row from 0 <= row < batch.n_rows by LANES:
         for k in range(n_outputs):
             own = <const vec*>(weights + k * stride)
-            if rows.n_vecs * LANES == 32:
-                sums[k] = sums[k] + dot_lanes(with_n_vecs(rows, 32 // LANES), row, own, NULL, False)
-            else:
-                sums[k] = sums[k] + dot_lanes(rows, row, own, NULL, False)
+            sums[k] = sums[k] + dot_vector(rows, row, own, NULL, False)
         sums += n_outputs
 
 

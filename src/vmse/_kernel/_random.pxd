@@ -10,6 +10,11 @@ from vmse._kernel._vec cimport splat, splat_bits, to_float, uvec, vec
 cdef enum Stream:
     WEIGHTS, BOOTSTRAP, ORDER, NOISE
 
+# In a NOISE stream, sources of noise count up from 0, and other keys count down from these.
+cdef enum:
+    DROPOUT_KEYS = -2
+    ROUNDING_KEYS = -1_000_000_000
+
 
 cdef inline uint64_t draw(uint64_t seed, uint64_t index) noexcept nogil:
     """Number `index` of the SplitMix64 sequence that starts at `seed`."""

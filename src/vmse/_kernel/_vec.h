@@ -44,8 +44,8 @@ static inline vec odds(vec a, vec b) { (void)a; return b; }
 #define odd_quads odds
 static inline vec vmax(vec a, vec b) { return a > b ? a : b; }
 static inline vec vmin(vec a, vec b) { return a < b ? a : b; }
-static inline vec sum_lanes(vec x) { return x; }
-static inline vec max_lanes(vec x) { return x; }
+static inline vec sum_lanes(vec x, size_t n) { (void)n; return x; }
+static inline vec max_lanes(vec x, size_t n) { (void)n; return x; }
 static inline float first_lane(vec x) { return x; }
 static inline vec lane_numbers(void) { return 0; }
 #else
@@ -115,18 +115,18 @@ static inline vec vmax(vec a, vec b) { return if_less(b, a, a, b); }
 static inline vec vmin(vec a, vec b) { return if_less(a, b, a, b); }
 #endif
 
-/* Both leave the answer in every lane. */
-static inline vec sum_lanes(vec x) {
-    if (LANES > 8) x += SWAP(x, 8);
-    if (LANES > 4) x += SWAP(x, 4);
-    x += SWAP(x, 2);
-    return x + SWAP(x, 1);
+/* Both leave the answer for the first n lanes in each of those. The others must not affect it. */
+static inline vec sum_lanes(vec x, size_t n) {
+    if (LANES > 8 && n > 8) x += SWAP(x, 8);
+    if (LANES > 4 && n > 4) x += SWAP(x, 4);
+    if (n > 2) x += SWAP(x, 2);
+    return n > 1 ? x + SWAP(x, 1) : x;
 }
-static inline vec max_lanes(vec x) {
-    if (LANES > 8) x = vmax(x, SWAP(x, 8));
-    if (LANES > 4) x = vmax(x, SWAP(x, 4));
-    x = vmax(x, SWAP(x, 2));
-    return vmax(x, SWAP(x, 1));
+static inline vec max_lanes(vec x, size_t n) {
+    if (LANES > 8 && n > 8) x = vmax(x, SWAP(x, 8));
+    if (LANES > 4 && n > 4) x = vmax(x, SWAP(x, 4));
+    if (n > 2) x = vmax(x, SWAP(x, 2));
+    return n > 1 ? vmax(x, SWAP(x, 1)) : x;
 }
 static inline float first_lane(vec x) { return x[0]; }
 #endif
