@@ -101,17 +101,73 @@ class Bag(Stored):
         return self.networks.intercepts
 
     def predict(self, X: ArrayLike) -> Floats:
-        """The members' average, shaped like Y."""
+        """The members' average output.
+
+        Parameters
+        ----------
+        X : (rows, columns) array
+            Scaled as in training.
+
+        Returns
+        -------
+        (rows,) or (rows, outputs) array
+            Shaped like Y.
+
+        Examples
+        --------
+        >>> import vmse
+        >>> X, y = [[-2], [-1], [1], [2]] * 10, [0, 0, 1, 1] * 10
+        >>> bag = vmse.train_bag(X, y, random_state=0)
+        >>> bag.predict([[-2], [2]]).round().tolist()
+        [0.0, 1.0]
+        """
         return self._like_y(self._on_rows(X, self.networks.predict))
 
     def predict_members(self, X: ArrayLike) -> Floats:
-        """Each member's prediction: like `predict`, with one more leading axis."""
+        """Each member's output.
+
+        Parameters
+        ----------
+        X : (rows, columns) array
+            Scaled as in training.
+
+        Returns
+        -------
+        (members, rows) or (members, rows, outputs) array
+            Like `predict`, with one more leading axis.
+
+        Examples
+        --------
+        >>> import vmse
+        >>> X, y = [[-2], [-1], [1], [2]] * 10, [0, 0, 1, 1] * 10
+        >>> bag = vmse.train_bag(X, y, random_state=0)
+        >>> bag.predict_members([[-2], [2]]).shape
+        (15, 2)
+        """
         return self._like_y(self._on_rows(X, self.networks.predict_members, axis=1))
 
     def vote(self, X: ArrayLike) -> NDArray[np.intp]:
-        """The plurality class of each row: the index of an output, or 0 or 1 if there is only one.
+        """The class that most members choose.
 
         A tie goes to the tied class with the largest average output.
+
+        Parameters
+        ----------
+        X : (rows, columns) array
+            Scaled as in training.
+
+        Returns
+        -------
+        (rows,) array of int
+            The index of an output, or 0 or 1 if there is only one.
+
+        Examples
+        --------
+        >>> import vmse
+        >>> X, y = [[-2], [-1], [1], [2]] * 10, [0, 0, 1, 1] * 10
+        >>> bag = vmse.train_bag(X, y, random_state=0)
+        >>> bag.vote([[-2], [2]]).tolist()
+        [0, 1]
         """
 
         def count_votes(examples: Examples, rows: NDArray[np.int32]) -> NDArray[np.intp]:
@@ -166,29 +222,57 @@ def train_bag(
         Used as given, so standardise it first.
     Y : (rows,) or (rows, outputs) array
         In [0, 1] for a logistic output; one-hot rows or probabilities for softmax.
-    n_estimators : int
+    n_estimators : int, default=15
         The number of members.
-    hidden_layer_sizes : sequence of int
+    hidden_layer_sizes : sequence of int, default=(6,)
         Units in each hidden layer; empty for none.
-    activation : {"logistic", "tanh", "relu"}
-    output : {"logistic", "identity", "softmax"}
-    nu : float
+    activation : {"logistic", "tanh", "relu"}, default="logistic"
+        The hidden units' activation.
+    output : {"logistic", "identity", "softmax"}, default="logistic"
+        The output units' activation. Softmax learns by cross-entropy, the others by squared error.
+    nu : float, default=0.0
         The weight of the variance of the squared error in the cost.
-    sigma : float or (columns,) array
+    sigma : float or (columns,) array, default=0.0
         The standard deviation of the Gaussian noise added to the inputs, in the units of X.
-    lam : float
+    lam : float, default=1.0
         The weight of smoothness within that noise: 1 is plain noise injection.
-    learning_rate : float
-    max_epochs : int
-    tol, patience : float or None, int
-        With `tol`, a member stops after `patience` epochs in a row that fail to lower its best
-        MSE by `tol`.
-    bootstrap : bool
+    learning_rate : float, default=0.01
+        The factor on each example's gradient.
+    max_epochs : int, default=500
+        The most passes that a member makes over its rows.
+    tol : float or None, default=None
+        If given, a member stops after `patience` epochs in a row that fail to lower its best MSE
+        by this much.
+    patience : int, default=20
+        See `tol`.
+    bootstrap : bool, default=True
         If False, every member trains on all rows.
-    n_jobs : int or None
+    n_jobs : int or None, default=-1
         Threads, counted as in joblib. It never changes the result.
-    random_state : int, NumPy generator or None
+    random_state : int, NumPy generator or None, default=None
         A member depends only on this and on its index.
+
+    Returns
+    -------
+    Bag
+        The networks, their out-of-bag predictions and their errors in each epoch.
+
+    Raises
+    ------
+    ValueError
+        If an argument is invalid, or training diverges.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import vmse
+    >>> X = np.random.default_rng(0).normal(size=(200, 2))
+    >>> y = X[:, 0] > X[:, 1]
+    >>> bag = vmse.train_bag(X, y, nu=1.0, max_epochs=100, random_state=0)
+    >>> bag
+    <Bag of 15 2-6-1 networks, 100 epochs>
+    >>> bool(np.mean((bag.oob_prediction > 0.5) == y) > 0.9)
+    True
     """
     inputs = _check_inputs(X)
     targets = _check_targets(Y, len(inputs), check_option("output", output, OUTPUTS))

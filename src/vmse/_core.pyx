@@ -9,7 +9,9 @@ part, and the core works on one while another waits.
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 
 from vmse._kernel._dots cimport dot_rows
-from vmse._kernel._layouts cimport MEMBERS, UNITS, Layout, Matrix, padded_with, sum_units
+from vmse._kernel._layouts cimport (
+    MEMBERS, UNITS, Layout, Matrix, add, copy, inner_product, padded_with,
+)
 from vmse._kernel._links cimport apply_link, descent
 from vmse._kernel._math cimport absolute, clamp
 from vmse._kernel._random cimport BOOTSTRAP, WEIGHTS, draw, normal, to_index, to_unit, uniform
@@ -20,12 +22,14 @@ from vmse._kernel._vec cimport (
 
 include "_kernel/_memory.pxi"
 include "_kernel/_network.pxi"
+include "_kernel/_first_layer.pxi"
 include "_kernel/_team.pxi"
 include "_kernel/_predictor.pxi"
 
 N_LANES = LANES
 
 cdef enum:
+    N_EXAMPLES = 4  # At hand: two whose updates are owed, and two to sum for.
     PREFETCH_DISTANCE = 4
 
 
@@ -48,32 +52,33 @@ cdef struct Learner:
     uvec* noise_keys
     uvec* dropout_keys  # One for each categorical term.
     vec* term_rates  # One for each first-layer term.
-    Example examples[3]
-    Example* current
-    Example* spare  # The last example until its update is applied, and then the next one.
-    Example* clean  # The current example unperturbed, if the rule needs that.
-    # The first layer's update, the last example's terms times delta, is still to be applied.
-    bint update_is_pending
+    Example examples[N_EXAMPLES]
+    Backlog backlog
     # Each lane's rows for this epoch.
     int32_t* orders
     Py_ssize_t order_stride
 
 
+cdef inline Example* example_of(Learner* learner, uint32_t step) noexcept nogil:
+    return &learner.examples[step % <uint32_t>N_EXAMPLES]
+
+
 cdef inline void prepare_example(Learner* learner, Py_ssize_t step, Layout layout) noexcept nogil:
-    """Fills the spare example: x becomes x + eta, and some categories drop out."""
+    """Reads a step's example: x becomes x + eta, and some categories drop out."""
     cdef Network* net = learner.net
     cdef const float* upcoming
     cdef const int32_t* order = learner.orders + step
     cdef Py_ssize_t lane, j, team_size = LANES if layout == MEMBERS else 1
-    cdef Terms* terms = &learner.spare.terms
+    cdef Example* example = example_of(learner, step)
+    cdef Terms* terms = &example.terms
     cdef vec* values = terms.values
     cdef bint has_lookups = layout == UNITS and terms.count > net.n_dense
     cdef const float* row = net.examples + order[0] * net.width
-    load_example(net, order, learner.order_stride, learner.spare, layout)
+    load_example(net, order, learner.order_stride, example, layout)
     if learner.needs_clean_pass:
-        copy(learner.clean.terms.values, values, net.n_dense_vecs)
+        copy(example.clean_terms.values, values, net.n_dense_vecs)
         if has_lookups:
-            look_up_rows(net, row, &learner.clean.terms)
+            look_up_rows(net, row, &example.clean_terms)
     if learner.adds_noise:
         for j in range(net.n_dense_vecs):
             values[j] = values[j] + learner.sigma[j] * normal(learner.noise_keys[j], step)
@@ -96,26 +101,14 @@ cdef inline void drop_categories(Learner* learner, float* values, uint32_t step)
         (<vec*>values)[j] = if_less(uniform(learner.dropout_keys[j], step), dropout, splat(0), kept)
 
 
-cdef inline void copy(vec* out, const vec* values, Py_ssize_t n_vecs) noexcept nogil:
-    cdef Py_ssize_t j
-    for j in range(n_vecs):
-        out[j] = values[j]
-
-
-cdef inline void add(vec* total, const vec* values, Py_ssize_t n_vecs) noexcept nogil:
-    cdef Py_ssize_t j
-    for j in range(n_vecs):
-        total[j] = total[j] + values[j]
-
-
-cdef inline Layer with_sizes(const Layer* layer, int n_units, int n_input_vecs) noexcept nogil:
-    """The same output layer, with those of its sizes that are not ANY known to the compiler."""
+cdef inline Layer with_sizes(const Layer* layer, int n_units, int n_inputs) noexcept nogil:
+    """The same output layer. The compiler then knows each size that is not ANY."""
     cdef Layer top = layer[0]
     if n_units != ANY:
         top.n_units, top.n_vecs = n_units, (n_units + LANES - 1) // LANES
         top.matrix.n_rows = n_units
-    if n_input_vecs != ANY:
-        top.n_input_vecs, top.matrix = n_input_vecs, with_width(top.matrix, n_input_vecs)
+    if n_inputs != ANY:
+        top.n_inputs, top.matrix = n_inputs, with_width(top.matrix, n_inputs // LANES)
     return top
 
 
@@ -123,16 +116,16 @@ cdef inline void judge_as(
     Learner* learner, uint32_t step, bint is_clean, Layer top, Layout layout
 ) noexcept nogil:
     cdef Network* net = learner.net
-    cdef const vec* inputs = learner.current.terms.values
+    cdef const vec* inputs = example_of(learner, step).terms.values
     if net.n_layers > 1:
-        inputs = (net.top - 1).out.values
-        dot_rows(top.matrix, inputs, NULL, top.bias, top.out.values, False, layout)
-    apply_link(net.link, top.out.values, top.n_vecs, top.n_units, layout)
+        inputs = (net.top - 1).out
+        dot_rows(top.matrix, inputs, NULL, top.bias, top.out, False, layout)
+    apply_link(net.link, top.out, top.n_vecs, top.n_units, layout)
     if is_clean:
         # f(x) is kept as a number, and the next pass overwrites all that its gradient needs.
-        copy(learner.clean_output, top.out.values, top.n_vecs)
+        copy(learner.clean_output, top.out, top.n_vecs)
     else:
-        learner.update_is_pending = set_output_delta(learner, step, inputs, top, layout)
+        learner.backlog.owes_last = set_output_delta(learner, step, inputs, top, layout)
 
 
 cdef inline void judge(Learner* learner, uint32_t step, bint is_clean, Layout layout) noexcept nogil:
@@ -140,10 +133,10 @@ cdef inline void judge(Learner* learner, uint32_t step, bint is_clean, Layout la
     cdef const Layer* top = learner.net.top
     if layout == MEMBERS:
         judge_as(learner, step, is_clean, top[0], MEMBERS)
-    elif top.n_units == 1 and top.n_input_vecs == 32 // LANES:
-        judge_as(learner, step, is_clean, with_sizes(top, 1, 32 // LANES), UNITS)
-    elif top.n_units == 2 and top.n_input_vecs == 32 // LANES:
-        judge_as(learner, step, is_clean, with_sizes(top, 2, 32 // LANES), UNITS)
+    elif top.n_units == 1 and top.n_inputs == 32:
+        judge_as(learner, step, is_clean, with_sizes(top, 1, 32), UNITS)
+    elif top.n_units == 2 and top.n_inputs == 32:
+        judge_as(learner, step, is_clean, with_sizes(top, 2, 32), UNITS)
     elif top.n_units == 1:
         judge_as(learner, step, is_clean, with_sizes(top, 1, ANY), UNITS)
     elif top.n_units == 2:
@@ -160,16 +153,18 @@ cdef inline bint set_output_delta(
     Returns whether it is worth taking.
     """
     cdef Network* net = learner.net
+    cdef const Example* example = example_of(learner, index)
     cdef vec rate = learner.rate[0], largest = splat(0)
-    cdef vec output, f, e, e2, step
+    cdef vec norm, output, f, e, e2, step
     cdef Py_ssize_t k
     if learner.damping:
-        rate = rate / (splat(1) + splat(learner.damping) * rate * input_norm(inputs, top, layout))
+        norm = splat(1) + inner_product(inputs, inputs, top.n_inputs, layout)  # With the bias.
+        rate = rate / (splat(1) + splat(learner.damping) * rate * norm)
     for k in range(top.n_vecs):
-        f = output = top.out.values[k]
+        f = output = top.out[k]
         if learner.needs_clean_pass:
             f = splat(learner.lam) * f + splat(1 - learner.lam) * learner.clean_output[k]
-        e = padded_with(0, target(net, learner.current, k, layout) - f, k, top.n_units, layout)
+        e = padded_with(0, target(net, example, k, layout) - f, k, top.n_units, layout)
         e2 = e * e
         learner.sum_e2[k] = learner.sum_e2[k] + e2
         learner.sum_e4[k] = learner.sum_e4[k] + e2 * e2
@@ -192,15 +187,6 @@ cdef inline vec rounded(vec step, float least, vec chance) noexcept nogil:
     return if_less(size, splat(least), if_less(chance * splat(least), size, raised, splat(0)), step)
 
 
-cdef inline vec input_norm(const vec* inputs, Layer top, Layout layout) noexcept nogil:
-    """The squared length of the output layer's input, counting the bias."""
-    cdef Py_ssize_t j, last = top.n_input_vecs - 1
-    cdef vec x = padded_with(0, inputs[last], last, top.n_inputs, layout), squares = x * x
-    for j in range(last):
-        squares = squares + inputs[j] * inputs[j]
-    return splat(1) + sum_units(squares, LANES, layout)
-
-
 cdef inline void descend_from_top_as(Learner* learner, Layer top, Layout layout) noexcept nogil:
     cdef Layer* below = learner.net.top - 1
     cdef Terms steps = Terms(top.delta, NULL, top.n_units)
@@ -214,7 +200,7 @@ cdef inline void descend_from_top_as(Learner* learner, Layer top, Layout layout)
             (<float*>steps.values)[steps.count] = step
             steps.offsets[steps.count] = k * top.matrix.stride
             steps.count += step != 0
-    sweep(top.matrix, Operands(&steps, &steps, below.out.values, below.slope, below.delta),
+    sweep(top.matrix, Operands(&steps, &steps, below.out, below.slope, below.delta),
           SUM_THEN_UPDATE, layout)
     add(top.bias, top.delta, top.n_vecs)
 
@@ -224,10 +210,10 @@ cdef inline void descend_from_top(Learner* learner, Layout layout) noexcept nogi
     cdef const Layer* top = learner.net.top
     if layout == MEMBERS:
         descend_from_top_as(learner, top[0], MEMBERS)
-    elif top.n_units == 1 and top.n_input_vecs == 32 // LANES:
-        descend_from_top_as(learner, with_sizes(top, 1, 32 // LANES), UNITS)
-    elif top.n_units == 2 and top.n_input_vecs == 32 // LANES:
-        descend_from_top_as(learner, with_sizes(top, 2, 32 // LANES), UNITS)
+    elif top.n_units == 1 and top.n_inputs == 32:
+        descend_from_top_as(learner, with_sizes(top, 1, 32), UNITS)
+    elif top.n_units == 2 and top.n_inputs == 32:
+        descend_from_top_as(learner, with_sizes(top, 2, 32), UNITS)
     else:
         descend_from_top_as(learner, top[0], UNITS)
 
@@ -235,7 +221,7 @@ cdef inline void descend_from_top(Learner* learner, Layout layout) noexcept nogi
 cdef inline void descend_from_as(Layer* layer, int n_vecs, Layout layout) noexcept nogil:
     cdef Layer* below = layer - 1
     cdef Matrix matrix = with_width(layer.matrix, n_vecs)
-    dot_rows(matrix, layer.delta, below.out.values, below.slope, below.delta, True, layout)
+    dot_rows(matrix, layer.delta, below.out, below.slope, below.delta, True, layout)
     add(layer.bias, layer.delta, matrix.n_vecs)
 
 
@@ -253,35 +239,33 @@ cdef inline void descend_from(Layer* layer, Layout layout) noexcept nogil:
         descend_from_as(layer, ANY, UNITS)
 
 
-cdef inline void turn_to_next_example(Learner* learner) noexcept nogil:
-    cdef vec* values = learner.current.terms.values
+cdef inline void add_to_backlog(Learner* learner, uint32_t step) noexcept nogil:
+    cdef Terms* terms = &example_of(learner, step).terms
     cdef Py_ssize_t j
-    if learner.update_is_pending and learner.has_term_rates:
+    if learner.backlog.owes_last and learner.has_term_rates:
         for j in range(learner.net.layers.n_input_vecs):
-            values[j] = values[j] * learner.term_rates[j]
-    learner.current, learner.spare = learner.spare, learner.current
+            terms.values[j] = terms.values[j] * learner.term_rates[j]
+    learner.backlog.earlier, learner.backlog.last = learner.backlog.last, terms
 
 
 cdef inline void forward(
     Learner** learners, Py_ssize_t n_teams, Py_ssize_t step, bint is_clean, Layout layout
 ) noexcept nogil:
-    cdef Py_ssize_t n_hidden = learners[0].net.n_layers - 1, depth, team
+    cdef Py_ssize_t depth, team
     cdef Learner* learner
-    cdef Layer* layer
-    cdef const Terms* inputs
-    cdef const Terms* changes
-    for depth in range(max(n_hidden, 1)):
+    cdef Example* example
+    for team in range(n_teams):
+        learner = learners[team]
+        example = example_of(learner, step)
+        sum_first_layer(
+            learner.net.layers, &learner.backlog,
+            &example.clean_terms if is_clean else &example.terms,
+            &example.terms if is_clean else &example_of(learner, step + 1).terms, layout,
+        )
+    for depth in range(learners[0].net.n_layers - 1):
+        for team in range(n_teams if depth else 0):
+            sum_layer_below(learners[team].net.layers + depth, layout)
         for team in range(n_teams):
-            learner = learners[team]
-            layer, changes = learner.net.layers + depth, NULL
-            if depth > 0:
-                inputs = &(layer - 1).out
-            else:
-                inputs = &learner.clean.terms if is_clean else &learner.current.terms
-                if learner.update_is_pending:
-                    changes, learner.update_is_pending = &learner.spare.terms, False
-            sum_inputs(layer, inputs, changes, layout)
-        for team in range(n_teams if n_hidden else 0):
             activate_layer(learners[team].net, learners[team].net.layers + depth, layout)
     for team in range(n_teams):
         judge(learners[team], step, is_clean, layout)
@@ -291,11 +275,11 @@ cdef inline void backward(Learner** learners, Py_ssize_t n_teams, Layout layout)
     """Passes the outputs' delta down the layers, and updates all but the first on the way."""
     cdef Py_ssize_t n_hidden = learners[0].net.n_layers - 1, depth, team
     for team in range(n_teams if n_hidden else 0):
-        if layout == MEMBERS or learners[team].update_is_pending:
+        if layout == MEMBERS or learners[team].backlog.owes_last:
             descend_from_top(learners[team], layout)
     for depth in range(n_hidden - 1, 0, -1):
         for team in range(n_teams):
-            if layout == MEMBERS or learners[team].update_is_pending:
+            if layout == MEMBERS or learners[team].backlog.owes_last:
                 descend_from(learners[team].net.layers + depth, layout)
 
 
@@ -304,9 +288,9 @@ cdef inline void learn_steps(
 ) noexcept nogil:
     cdef Py_ssize_t step, team
     cdef bint is_clean
-    for team in range(n_teams if start == 0 else 0):
-        prepare_example(learners[team], 0, layout)
-        turn_to_next_example(learners[team])
+    for step in range(2 if start == 0 else 0):
+        for team in range(n_teams):
+            prepare_example(learners[team], step, layout)
     for step in range(start, stop):
         is_clean = learners[0].needs_clean_pass
         while True:
@@ -314,12 +298,12 @@ cdef inline void learn_steps(
             if not is_clean:
                 break
             is_clean = False
-        # Here the core would idle, waiting for the outputs, so the next examples load for free.
+        # Here the core would idle, waiting for the outputs, so later examples load for free.
         for team in range(n_teams):
-            prepare_example(learners[team], step + 1, layout)
+            prepare_example(learners[team], step + 2, layout)
         backward(learners, n_teams, layout)
         for team in range(n_teams):
-            turn_to_next_example(learners[team])
+            add_to_backlog(learners[team], step)
 
 
 cdef void learn_stretch(
@@ -330,16 +314,6 @@ cdef void learn_stretch(
         learn_steps(learners, n_teams, start, stop, MEMBERS)
     else:
         learn_steps(learners, n_teams, start, stop, UNITS)
-
-
-cdef void apply_pending_update(Learner* learner) noexcept nogil:
-    """Brings the first layer up to date, by a forward pass whose result nobody reads."""
-    cdef const Terms* terms = &learner.spare.terms
-    if learner.update_is_pending and learner.net.team_size > 1:
-        sum_inputs(learner.net.layers, terms, terms, MEMBERS)
-    elif learner.update_is_pending:
-        sum_inputs(learner.net.layers, terms, terms, UNITS)
-    learner.update_is_pending = False
 
 
 include "_kernel/_epochs.pxi"

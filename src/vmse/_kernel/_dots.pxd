@@ -1,6 +1,6 @@
 """The products of a matrix's rows with one vector, and their update on the same pass."""
 
-from vmse._kernel._layouts cimport MEMBERS, UNITS, Layout, Matrix, factor_at
+from vmse._kernel._layouts cimport MEMBERS, UNITS, Layout, Matrix, factor_at, inner_product
 from vmse._kernel._vec cimport (
     LANES, even_quads, evens, if_less, lane_numbers, multiply_add, odd_quads, odds, splat,
     sum_lanes, vec,
@@ -144,7 +144,11 @@ cdef inline void dot_rows(
             out[i + 2] = finished(sums.c, finish[i + 2], update)
             out[i + 3] = finished(sums.d, finish[i + 3], update)
         for i in range(m.n_rows & ~3, m.n_rows):
-            out[i] = finished(dot_one(m, i, x, changes, update, layout), finish[i], update)
+            if update:
+                total = dot_one(m, i, x, changes, update, layout)
+            else:
+                total = inner_product(row_at(m, i), x, m.n_vecs, MEMBERS)
+            out[i] = finished(total, finish[i], update)
     elif m.n_rows < 4:
         total = splat(0)
         for j in range(m.n_rows - 1, -1, -1):

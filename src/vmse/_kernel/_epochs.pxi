@@ -20,9 +20,9 @@ cdef enum:
     WORK_PER_POLL = 100_000_000
     WORK_PER_LAYER = 1000  # Besides its weights.
     CACHED_FLOATS = 100_000
-    # Teams are interleaved while their weights nearly fit in L1 together. Four gained no more.
+    # Measured: two teams gain from taking turns while they nearly fit in L1, and four gain no more.
     MAX_INTERLEAVED = 2
-    INTERLEAVED_FLOATS = 14_000
+    INTERLEAVED_FLOATS = 10_000  # A team's weights, and again those that one example uses.
 
 
 cdef struct Course:
@@ -71,7 +71,8 @@ cdef class Trainer(Memory):
             require(len(rule.sigma) == len(rule.noise_sources) == team.net.n_dense, "sigma")
             self.noise_sources = rule.noise_sources
 
-        n_teams = min(MAX_INTERLEAVED, INTERLEAVED_FLOATS // team.n_floats)
+        is_small = team.n_floats + team.floats_per_example <= INTERLEAVED_FLOATS
+        n_teams = MAX_INTERLEAVED if is_small else 1
         n_teams = min(n_teams, round_up(n_members, self.team_size) // self.team_size)
         self.teams = [team] + [Team(architecture, examples, averages) for _ in range(n_teams - 1)]
         for index, team in enumerate(self.teams):
@@ -102,13 +103,17 @@ cdef class Trainer(Memory):
         learner.noise_keys = <uvec*>team.buffer(net.n_dense)
         learner.dropout_keys = <uvec*>team.buffer(net.n_categorical)
         learner.term_rates = team.buffer(n_terms)
-        for index in range(3):
+        for index in range(N_EXAMPLES):
             learner.examples[index].terms = team.terms(n_terms, max(n_terms, net.width))
-        learner.current, learner.spare = &learner.examples[0], &learner.examples[1]
-        learner.clean = &learner.examples[2]
+            if learner.needs_clean_pass:
+                learner.examples[index].clean_terms = team.terms(n_terms, n_terms)
+        learner.backlog.last = learner.backlog.earlier = &learner.examples[0].terms
+        learner.backlog.earlier_delta = team.buffer(net.layers.n_units)
+        learner.backlog.next_sum = team.buffer(net.layers.n_units)
+        learner.backlog.zeros = team.buffer(net.layers.n_units)
         if learner.adds_noise:
             team.spread(rule.sigma[None], learner.sigma)
-        learner.order_stride = most_steps + PREFETCH_DISTANCE + 1
+        learner.order_stride = most_steps + PREFETCH_DISTANCE + 2
         learner.orders = <int32_t*>self.take(net.team_size * learner.order_stride)
         course.samples = <int32_t*>self.take(net.team_size * learner.order_stride)
 
@@ -253,7 +258,7 @@ cdef class Trainer(Memory):
                 sum_e2[slot] = sum_e4[slot] = 0
         if step - course.last_snapshot < self.snapshot_steps and step < course.n_steps:
             return
-        apply_pending_update(&course.learner)
+        clear_backlog(course.learner.net, &course.learner.backlog)
         course.last_snapshot = step
         if course.weight_sum != NULL:
             course.n_snapshots += 1

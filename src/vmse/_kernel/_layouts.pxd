@@ -8,8 +8,8 @@ Either way a weight matrix is rows of vectors, `stride` floats apart.
 from libc.stdint cimport int32_t
 
 from vmse._kernel._vec cimport (
-    LANES, even_quads, evens, if_less, lane_numbers, max_lanes, odd_quads, odds, splat, sum_lanes,
-    vec,
+    LANES, even_quads, evens, if_less, lane_numbers, max_lanes, multiply_add, odd_quads, odds,
+    splat, sum_lanes, vec,
 )
 
 
@@ -22,8 +22,6 @@ cdef struct Matrix:
     Py_ssize_t n_rows  # The rows that every example uses. Any others are looked up.
     Py_ssize_t n_vecs  # Vectors in a row.
     Py_ssize_t stride
-    # Stored block after block, in the order of `sweep`. Strided blocks ran at half the speed.
-    bint in_panels
 
 
 cdef inline vec factor_at(const vec* factors, Py_ssize_t i, Layout layout) noexcept nogil:
@@ -59,6 +57,40 @@ cdef inline vec padded_with(
     if layout == MEMBERS or (j + 1) * LANES <= n_units:
         return x
     return if_less(lane_numbers(), splat(n_units - j * LANES), x, splat(filler))
+
+
+cdef inline void copy(vec* out, const vec* values, Py_ssize_t n_vecs) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(n_vecs):
+        out[j] = values[j]
+
+
+cdef inline void add(vec* total, const vec* values, Py_ssize_t n_vecs) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(n_vecs):
+        total[j] = total[j] + values[j]
+
+
+cdef inline vec inner_product(
+    const vec* a, const vec* b, Py_ssize_t n_units, Layout layout
+) noexcept nogil:
+    """Whatever lies past the last unit is ignored."""
+    cdef Py_ssize_t j, n_whole = n_units if layout == MEMBERS else <size_t>n_units // LANES
+    cdef vec[4] sums
+    cdef vec total = splat(0)
+    cdef int k
+    if n_whole >= 4:
+        for k in range(4):
+            sums[k] = a[k] * b[k]
+        for j in range(4, n_whole & ~3, 4):
+            for k in range(4):
+                sums[k] = multiply_add(a[j + k], b[j + k], sums[k])
+        total = (sums[0] + sums[1]) + (sums[2] + sums[3])
+    for j in range(n_whole & ~3, n_whole):
+        total = multiply_add(a[j], b[j], total)
+    if layout == UNITS and n_whole * LANES < n_units:
+        total = total + padded_with(0, a[n_whole] * b[n_whole], n_whole, n_units, layout)
+    return sum_units(total, LANES, layout)
 
 
 cdef inline void load_columns(

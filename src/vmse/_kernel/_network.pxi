@@ -3,13 +3,12 @@
 from libc.stdint cimport int32_t, uint32_t
 
 from vmse._kernel._activations cimport Activation, activate
-from vmse._kernel._dots cimport dot_rows
 from vmse._kernel._layouts cimport (
     MEMBERS, UNITS, Layout, Matrix, factor_at, load_columns, padded_with, unit_numbers,
 )
 from vmse._kernel._links cimport Link, label_as_target
 from vmse._kernel._lookups cimport category_rows, rank_as_share
-from vmse._kernel._sweep cimport SUM, UPDATE_THEN_SUM, Operands, Terms, sweep
+from vmse._kernel._sweep cimport SUM, Operands, Terms, sweep
 from vmse._kernel._vec cimport (
     LANES, splat, splat_bits, to_float, to_integer, uvec, vec, vmin,
 )
@@ -27,7 +26,7 @@ cdef struct Layer:
     vec* bias
     Py_ssize_t matrix_start, bias_start  # In floats from the team's first weight.
     Py_ssize_t n_inputs, n_input_vecs, n_units, n_vecs
-    Terms out
+    vec* out
     vec* slope  # The activation's derivative.
     vec* delta
 
@@ -42,6 +41,7 @@ cdef struct Hats:
 cdef struct Example:
     # The first layer's inputs: dense inputs, then hats level by level, then categories.
     Terms terms
+    Terms clean_terms  # Unperturbed, if the rule needs them.
     const vec* targets
 
 
@@ -121,40 +121,26 @@ cdef inline Matrix with_width(Matrix m, int n_vecs) noexcept nogil:
     return m
 
 
-cdef inline void sum_inputs_as(
-    Layer* layer, const Terms* inputs, const Terms* changes, int n_vecs, Layout layout
-) noexcept nogil:
-    cdef Matrix matrix = with_width(layer.matrix, n_vecs)
-    cdef vec* out = layer.out.values
-    if changes == NULL:
-        sweep(matrix, Operands(inputs, inputs, NULL, layer.bias, out), SUM, layout)
-    else:
-        sweep(matrix, Operands(inputs, changes, layer.delta, layer.bias, out), UPDATE_THEN_SUM,
-              layout)
-
-
 cdef inline void sum_inputs(
-    Layer* layer, const Terms* inputs, const Terms* changes, Layout layout
+    Layer* layer, const Terms* inputs, int n_vecs, Layout layout
 ) noexcept nogil:
-    """Sets the net inputs of a layer whose rows are inputs.
+    """Sets the net inputs of a layer whose rows are inputs."""
+    sweep(with_width(layer.matrix, n_vecs),
+          Operands(inputs, inputs, NULL, layer.bias, layer.out), SUM, layout)
 
-    Unless `changes` is NULL, their product with the layer's delta is first added to the weights,
-    which are read once for both.
-    """
-    if layout == MEMBERS:
-        sum_inputs_as(layer, inputs, changes, ANY, MEMBERS)
-    elif layer.n_vecs == 2:
-        sum_inputs_as(layer, inputs, changes, 2, UNITS)
-    elif layer.n_vecs == 4:
-        sum_inputs_as(layer, inputs, changes, 4, UNITS)
-    elif layer.n_vecs == 1:
-        sum_inputs_as(layer, inputs, changes, 1, UNITS)
+
+cdef inline void sum_layer_below(Layer* layer, Layout layout) noexcept nogil:
+    cdef Terms inputs = Terms((layer - 1).out, NULL, 0)
+    if layout == UNITS and layer.n_vecs == 2:
+        sum_inputs(layer, &inputs, 2, UNITS)
+    elif layout == UNITS and layer.n_vecs == 4:
+        sum_inputs(layer, &inputs, 4, UNITS)
     else:
-        sum_inputs_as(layer, inputs, changes, ANY, UNITS)
+        sum_inputs(layer, &inputs, ANY, layout)
 
 
 cdef inline void activate_layer(const Network* net, Layer* layer, Layout layout) noexcept nogil:
-    cdef vec* out = layer.out.values
+    cdef vec* out = layer.out
     cdef Py_ssize_t last = layer.n_vecs - 1
     if layout == UNITS and layer.n_vecs == 32 // LANES:
         activate(net.activation, out, layer.slope, 32 // LANES, True)

@@ -2,11 +2,12 @@
 
 from libc.stdint cimport uint32_t
 
-from vmse._kernel._layouts cimport MEMBERS, UNITS, Layout, Matrix, factor_at
+from vmse._kernel._layouts cimport UNITS, Layout, Matrix, factor_at
 from vmse._kernel._vec cimport LANES, multiply_add, splat, vec
 
 
 # To sum is out = the sum of factors[i] * row i. To update is row i += changes[i] * delta.
+# UPDATE_THEN_SUM takes only looked-up rows, which may differ between the two.
 cdef enum Sweep:
     SUM, UPDATE, UPDATE_THEN_SUM, SUM_THEN_UPDATE
 
@@ -22,7 +23,7 @@ cdef struct Operands:
     const Terms* factors
     const Terms* changes
     const vec* delta
-    vec* finish  # A bias, which is summed and updated as a row. For SUM_THEN_UPDATE, a scale.
+    vec* finish  # Added to the sum, or for SUM_THEN_UPDATE multiplied with it.
     vec* out
 
 
@@ -39,13 +40,10 @@ cdef inline void visit_row(
         factor = factor_at(factors, i, layout)
     for k in range(width):
         weight = row[k]
-        if kind == SUM or kind == SUM_THEN_UPDATE:
+        if kind != UPDATE:
             sums[k] = multiply_add(factor, weight, sums[k])
         if kind != SUM:
-            weight = multiply_add(change, deltas[k], weight)
-            row[k] = weight
-        if kind == UPDATE_THEN_SUM:
-            sums[k] = multiply_add(factor, weight, sums[k])
+            row[k] = multiply_add(change, deltas[k], weight)
 
 
 cdef inline int rows_at_once(int width, Sweep kind) noexcept nogil:
@@ -79,49 +77,42 @@ cdef inline void sweep_block(
     """`sweep` on `width` vectors of each row, held in registers."""
     cdef vec[8] sums, deltas
     cdef Terms factors = v.factors[0], changes = v.changes[0]
-    cdef Sweep looked_up = SUM if kind == UPDATE_THEN_SUM else kind
+    cdef Sweep visit = SUM if kind == UPDATE_THEN_SUM else kind
     cdef bint looks_up = layout == UNITS and factors.count > m.n_rows
     cdef Py_ssize_t i
     cdef int j, k
-    if layout == MEMBERS and m.in_panels:
-        m.weights += start * m.n_rows * LANES
-        m.stride = width * LANES
-    else:
-        m.weights += start * LANES
+    m.weights += start * LANES
     for k in range(8):
         sums[k] = splat(0)
     for k in range(width):
         if kind != SUM:
             deltas[k] = v.delta[start + k]
-        if kind == UPDATE_THEN_SUM:
-            v.finish[start + k] = v.finish[start + k] + deltas[k]
-        if kind != SUM_THEN_UPDATE:
-            sums[k] = v.finish[start + k]
     if looks_up and kind == UPDATE_THEN_SUM:
         # Last in, first out: the rows that were summed last are the likeliest to be in L1.
-        i = changes.count
-        while i >= m.n_rows + 2:
+        for i in range(changes.count - 1, 0, -2):
             for j in range(2):
-                i -= 1
-                visit_row(m.weights + changes.offsets[i], i, NULL, changes.values, deltas, sums,
-                          width, UPDATE, layout)
-        if i > m.n_rows:
-            visit_row(m.weights + changes.offsets[i - 1], i - 1, NULL, changes.values, deltas, sums,
-                      width, UPDATE, layout)
+                visit_row(m.weights + changes.offsets[i - j], i - j, NULL, changes.values, deltas,
+                          sums, width, UPDATE, layout)
+        if changes.count & 1:
+            visit_row(m.weights + changes.offsets[0], 0, NULL, changes.values, deltas,
+                      sums, width, UPDATE, layout)
     visit_rows(m, NULL, False, 0, m.n_rows, factors.values, changes.values, deltas, sums,
-               width, kind, layout)
+               width, visit, layout)
     if looks_up:
         visit_rows(m, factors.offsets, True, m.n_rows, factors.count, factors.values,
-                   changes.values, deltas, sums, width, looked_up, layout)
+                   changes.values, deltas, sums, width, visit, layout)
     for k in range(width):
-        for j in range(1, rows_at_once(width, looked_up if layout == UNITS else kind)):
+        for j in range(1, rows_at_once(width, visit)):
             sums[k] = sums[k] + sums[j * width + k]
-        v.out[start + k] = sums[k] * v.finish[start + k] if kind == SUM_THEN_UPDATE else sums[k]
+        if kind == SUM_THEN_UPDATE:
+            v.out[start + k] = sums[k] * v.finish[start + k]
+        else:
+            v.out[start + k] = sums[k] + v.finish[start + k]
 
 
-cdef inline Py_ssize_t block_width(Py_ssize_t n_vecs, bint updates) noexcept nogil:
-    """How many of `n_vecs` to take. An update needs two registers for each; only AVX-512 has 32."""
-    if updates and LANES < 16:
+cdef inline Py_ssize_t block_width(Py_ssize_t n_vecs, bint does_both) noexcept nogil:
+    """How many of `n_vecs` to take. To sum and update needs two registers for each."""
+    if does_both and LANES < 16:
         return n_vecs if n_vecs <= 6 else 4 if n_vecs <= 8 else 6
     return min(n_vecs, 8)
 
@@ -129,7 +120,7 @@ cdef inline Py_ssize_t block_width(Py_ssize_t n_vecs, bint updates) noexcept nog
 cdef inline void sweep(Matrix m, Operands v, Sweep kind, Layout layout) noexcept nogil:
     cdef Py_ssize_t at = 0, width
     while at < m.n_vecs:
-        width = block_width(m.n_vecs - at, layout == MEMBERS or kind != SUM)
+        width = block_width(m.n_vecs - at, kind == SUM_THEN_UPDATE)
         # Each branch compiles the block for a constant width, so that it unrolls.
         if width == 1:
             sweep_block(m, v, at, 1, kind, layout)

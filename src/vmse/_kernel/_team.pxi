@@ -3,18 +3,19 @@
 cimport cython
 from libc.stdint cimport uint32_t
 
-from vmse._kernel._sweep cimport Terms, block_width
+from vmse._kernel._pairs cimport pairs_width
+from vmse._kernel._sweep cimport Terms
 from vmse._kernel._vec cimport LANES, vec
 
 import numpy as np
 
 
 cdef in_panels(places, Matrix first):
-    """Reorders the first matrix's part of `places` into the blocks that `sweep` visits."""
+    """Reorders the first matrix's part of `places` into the blocks that `sweep_pairs` visits."""
     rows = places[:first.n_rows * first.n_vecs].reshape(first.n_rows, first.n_vecs)
     panels, start = [], 0
     while start < first.n_vecs:
-        width = block_width(first.n_vecs - start, True)
+        width = pairs_width(first.n_vecs - start)
         panels.append(rows[:, start:start + width].ravel())
         start += width
     return np.concatenate([*panels, places[rows.size:]])
@@ -47,7 +48,6 @@ cdef class Team(Memory):
         self.lay_out(architecture)
         self.place_hats(architecture.hat_columns)
         if net.team_size > 1:
-            net.layers.matrix.in_panels = True
             self.live = in_panels(architecture.live, net.layers.matrix)
             self.point_at(self.take(self.n_floats))
             self.weight_sum = self.take(self.n_floats) if averages else NULL
@@ -66,7 +66,7 @@ cdef class Team(Memory):
             layer.n_inputs, layer.n_input_vecs = n_inputs, self.count_vecs(n_inputs)
             layer.n_units = architecture.layer_sizes[depth]
             layer.n_vecs = self.count_vecs(layer.n_units)
-            layer.out = Terms(self.buffer(layer.n_units), NULL, layer.n_units)
+            layer.out = self.buffer(layer.n_units)
             layer.slope = self.buffer(layer.n_units)
             layer.delta = self.buffer(layer.n_units)
 

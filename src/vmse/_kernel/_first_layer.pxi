@@ -1,0 +1,106 @@
+# The first layer's sums and updates. Part of _core.pyx.
+#
+# Its inputs are known in advance, so its bias and its own rows are visited only every other step.
+# The step in between takes a sum made before the last update, and adds what that update would have
+# added: (1 + changes . inputs) * delta. That is exact. Looked-up rows are updated in every step.
+
+from vmse._kernel._layouts cimport MEMBERS, UNITS, Layout, Matrix, inner_product
+from vmse._kernel._pairs cimport Pairs, sweep_pairs
+from vmse._kernel._sweep cimport UPDATE_THEN_SUM, Operands, Terms, sweep
+from vmse._kernel._vec cimport LANES, multiply_add, splat, vec
+
+
+cdef struct Backlog:
+    # The last two examples, with their terms multiplied by the terms' rates.
+    const Terms* last
+    const Terms* earlier
+    bint owes_last  # Nothing has had its update yet. Its delta is still the layer's.
+    bint owes_earlier  # The layer's own rows have not had its update.
+    vec* earlier_delta
+    vec* zeros
+    bint has_next_sum
+    vec* next_sum  # Of the layer's own rows, for the next inputs.
+
+
+cdef inline void catch_up(
+    Layer* layer, Matrix matrix, Backlog* backlog, const Terms* inputs, const Terms* next_inputs,
+    Layout layout,
+) noexcept nogil:
+    """Brings the layer's own rows up to date, and sums them for both inputs."""
+    cdef Pairs pairs
+    pairs.changes[0], pairs.changes[1] = backlog.earlier.values, backlog.last.values
+    pairs.deltas[0] = backlog.earlier_delta if backlog.owes_earlier else backlog.zeros
+    pairs.deltas[1] = layer.delta if backlog.owes_last else backlog.zeros
+    pairs.factors[0], pairs.factors[1] = inputs.values, next_inputs.values
+    pairs.sums[0], pairs.sums[1] = layer.out, backlog.next_sum
+    pairs.bias = layer.bias
+    sweep_pairs(matrix, pairs, layout)
+    backlog.owes_earlier, backlog.has_next_sum = False, True
+
+
+cdef inline void use_next_sum(
+    Layer* layer, Matrix matrix, Backlog* backlog, const Terms* inputs, Layout layout
+) noexcept nogil:
+    cdef const vec* delta = layer.delta if backlog.owes_last else backlog.zeros
+    cdef const vec* changes = backlog.last.values
+    cdef vec overlap = splat(1) + inner_product(changes, inputs.values, matrix.n_rows, layout)
+    cdef Py_ssize_t k
+    for k in range(matrix.n_vecs):
+        backlog.earlier_delta[k] = delta[k]
+        layer.out[k] = multiply_add(overlap, delta[k], backlog.next_sum[k])
+    backlog.owes_earlier, backlog.has_next_sum = backlog.owes_last, False
+
+
+cdef inline Terms looked_up(const Terms* terms, Py_ssize_t n_own) noexcept nogil:
+    return Terms(<vec*>(<float*>terms.values + n_own), terms.offsets + n_own, terms.count - n_own)
+
+
+cdef inline void sum_first_layer_as(
+    Layer* layer, Backlog* backlog, const Terms* inputs, const Terms* next_inputs,
+    int n_vecs, Layout layout,
+) noexcept nogil:
+    cdef Matrix matrix = with_width(layer.matrix, n_vecs)
+    cdef vec* out = layer.out
+    cdef Terms factors, changes
+    if backlog.has_next_sum:
+        use_next_sum(layer, matrix, backlog, inputs, layout)
+    elif layout == MEMBERS or backlog.owes_last or backlog.owes_earlier:
+        catch_up(layer, matrix, backlog, inputs, next_inputs, layout)
+    else:
+        sum_inputs(layer, inputs, n_vecs, layout)
+        return
+    if layout == UNITS and inputs.count > matrix.n_rows:
+        factors, changes = looked_up(inputs, matrix.n_rows), looked_up(backlog.last, matrix.n_rows)
+        matrix.n_rows, changes.count = 0, changes.count * backlog.owes_last
+        sweep(matrix, Operands(&factors, &changes, layer.delta, out, out), UPDATE_THEN_SUM, UNITS)
+    backlog.owes_last = False
+
+
+cdef void sum_first_layer_of_any_width(
+    Layer* layer, Backlog* backlog, const Terms* inputs, const Terms* next_inputs
+) noexcept nogil:
+    sum_first_layer_as(layer, backlog, inputs, next_inputs, ANY, UNITS)
+
+
+cdef inline void sum_first_layer(
+    Layer* layer, Backlog* backlog, const Terms* inputs, const Terms* next_inputs, Layout layout
+) noexcept nogil:
+    """Sets the layer's net inputs, as if all updates had been applied."""
+    if layout == MEMBERS:
+        sum_first_layer_as(layer, backlog, inputs, next_inputs, ANY, MEMBERS)
+    elif layer.n_vecs == 32 // LANES:
+        sum_first_layer_as(layer, backlog, inputs, next_inputs, 32 // LANES, UNITS)
+    elif layer.n_vecs == 1:
+        sum_first_layer_as(layer, backlog, inputs, next_inputs, 1, UNITS)
+    else:
+        sum_first_layer_of_any_width(layer, backlog, inputs, next_inputs)
+
+
+cdef void clear_backlog(const Network* net, Backlog* backlog) noexcept nogil:
+    """Applies all updates, by a forward pass whose result nobody reads."""
+    backlog.has_next_sum = False
+    if net.team_size > 1:
+        sum_first_layer(net.layers, backlog, backlog.last, backlog.last, MEMBERS)
+    else:
+        sum_first_layer_of_any_width(net.layers, backlog, backlog.last, backlog.last)
+    backlog.has_next_sum = False
