@@ -113,7 +113,9 @@ def clusters(rng, n):
 
 
 def conjecture():
-    print_row("Function", "Variance", "Nadaraya-Watson", "Self-tuned λ", "Kernel ridge")
+    print_row(
+        "Function", "Variance", "Nadaraya-Watson", "Self-tuned λ", "Kernel ridge", "With its widths"
+    )
     for simulate in (friedman, radial_bump, clusters):
         errors = []
         for seed in range(N_REPEATS):
@@ -124,9 +126,10 @@ def conjecture():
             X, new, y, wanted = *map(scaler.transform, (X, new)), y - y.mean(), wanted - y.mean()
             models = [KernelSmoother(lam=lam).fit(X, y) for lam in (1, "auto")]
             models.append(tuned_kernel_ridge(X, y))
-            errors.append(
-                [wanted.var(), *(mean_squared_error(wanted, m.predict(new)) for m in models)]
-            )
+            guesses = [model.predict(new) for model in models]
+            widths = models[1].sigma_ / models[1].sigma_.min()
+            guesses.append(tuned_kernel_ridge(X / widths, y).predict(new / widths))
+            errors.append([wanted.var(), *(mean_squared_error(wanted, g) for g in guesses)])
         print_row(simulate.__name__, *np.mean(errors, axis=0))
 
 

@@ -9,12 +9,16 @@ import numpy as np
 import pytest
 from scipy.interpolate import make_smoothing_spline
 from sklearn.datasets import make_friedman1
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
 from statsmodels.nonparametric.kernel_regression import KernelReg
 
 from vmse import KernelSmoother
 from vmse.datasets import load_motorcycle
 
-pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::FutureWarning", "ignore::sklearn.exceptions.ConvergenceWarning"
+)
 
 CURVES = {
     "sine": lambda X: np.sin(6 * X[:, 0]),
@@ -34,7 +38,8 @@ def simulate(curve, n):
         # SciPy's spline fails on nearly tied points, so these are a jittered grid.
         X = (np.arange(n)[:, None] + X / 2) / n
     truth = CURVES[curve](X)
-    return X, truth + 0.3 * rng.normal(size=n), truth
+    # On 10,000 rows from 0 to 1, the spline's search for its penalty breaks down.
+    return 100 * X, truth + 0.3 * rng.normal(size=n), truth
 
 
 def vmse(X, y):
@@ -49,7 +54,17 @@ def gcv_spline(X, y):
     return make_smoothing_spline(X[:, 0], y)(X[:, 0])
 
 
-NAMES = {vmse: "vmse", kernel_reg: "KernelReg", gcv_spline: "SciPy spline"}
+def gaussian_process(X, y):
+    kernel = ConstantKernel() * RBF(np.ones(X.shape[1])) + WhiteKernel(0.01)
+    return GaussianProcessRegressor(kernel, normalize_y=True).fit(X, y).predict(X)
+
+
+NAMES = {
+    vmse: "vmse",
+    kernel_reg: "KernelReg",
+    gcv_spline: "SciPy spline",
+    gaussian_process: "Gaussian process",
+}
 
 
 def measure(benchmark, group, model, task, truth, most_error, rounds):
@@ -74,8 +89,8 @@ def measure(benchmark, group, model, task, truth, most_error, rounds):
         ("sine", 1000, 0.06, kernel_reg, 1),
         ("doppler", 1000, 0.13, vmse, 10),
         ("doppler", 1000, 0.13, kernel_reg, 1),
-        ("sine", 10_000, 0.06, vmse, 10),
-        ("sine", 10_000, 0.06, gcv_spline, 1),
+        ("sine", 10_000, 0.02, vmse, 10),
+        ("sine", 10_000, 0.02, gcv_spline, 1),
         ("doppler", 10_000, 0.07, vmse, 5),
         ("doppler", 10_000, 0.07, gcv_spline, 1),
         ("sine", 1_000_000, 0.003, vmse, 1),
@@ -83,7 +98,9 @@ def measure(benchmark, group, model, task, truth, most_error, rounds):
         ("surface", 500, 0.12, vmse, 3),
         ("surface", 500, 0.12, kernel_reg, 1),
         ("surface", 100_000, 0.01, vmse, 1),
-        ("friedman", 1000, 0.8, vmse, 1),
+        ("friedman", 1000, 0.3, vmse, 1),
+        ("friedman", 300, 0.6, vmse, 3),
+        ("friedman", 300, 0.6, gaussian_process, 1),
     ],
 )
 def test_tune_and_predict(benchmark, curve, n, most_error, method, rounds):
@@ -101,7 +118,7 @@ def test_tune_in_10_dimensions_under_2_gb(benchmark):
         "vmse",
         lambda: vmse(X, y),
         truth,
-        0.4,
+        0.1,
         1,
     )
     benchmark.extra_info["peak_bytes"] = peak = tracemalloc.get_traced_memory()[1]

@@ -153,6 +153,13 @@ def test_near_copies_count_as_one_row(n_columns, x_jitter, y_jitter, n_copies):
     assert model.leverages_.sum() == pytest.approx(model.df_)
 
 
+@pytest.mark.parametrize("n_columns", [1, 3])
+def test_near_copies_of_a_few_rows_do_not_roughen_the_curve(n_columns):
+    X, y = noisy("sine", 100, n_columns)
+    model = KernelSmoother().fit(np.vstack([X, X[:15] + 1e-6]), np.append(y, y[:15]))
+    assert model.df_ < 12
+
+
 def test_oversampling_some_rows_of_many_does_not_roughen_the_curve():
     X, y = noisy("sine", 20_000)
     rows = np.concatenate([np.arange(len(y)), *[np.flatnonzero(X[:, 0] > 0.7)] * 5])
@@ -186,3 +193,10 @@ def test_each_column_gets_its_own_width(noise, error):
 def test_an_idle_column_is_widened_when_another_setting_is_given(given):
     sigma = KernelSmoother(**given).fit(*noisy("sine", 200, 3)).sigma_
     assert sigma[1:].min() > 3 * sigma[0]
+
+
+@pytest.mark.parametrize("given", [{}, {"lam": 1e6}])
+def test_the_search_goes_on_where_every_wide_kernel_sees_only_noise(given):
+    X = np.random.default_rng(0).random((400, 3))
+    truth = np.sin(12 * X).prod(axis=1)
+    assert rmse(KernelSmoother(**given).fit(X, truth).predict(X), truth) < 0.6 * truth.std()

@@ -14,11 +14,11 @@ from scipy.spatial.distance import cdist
 from vmse._smoother._sample import spread_rows
 
 _N_PROBES = 48
-_FEWEST_PAIRS = 18
 _FEWEST_GROUPS = 10
 _MOST_COPIES = 200
 _MOST_JITTER = 0.3
 _PLATEAU = 3.0  # How much further away the next third of the neighbours must be.
+_EVIDENCE = 18.0  # Chance gives n neighbours a plateau of ratio r about once in r**n times.
 _N_LINKS = 8
 _FEW_TARGETS = 10
 _Y_STRETCH = 100.0
@@ -61,14 +61,15 @@ def _find_jitter(distances: np.ndarray) -> float:
     most = min(3 * min(n_rows // _FEWEST_GROUPS, _MOST_COPIES) // 2, n_rows - 1) * n_probes
     nearest = np.sort(np.partition(distances.ravel(), n_probes + most - 1)[: n_probes + most])
     nearest = nearest[n_probes:]  # Each probe is nearest to itself.
-    counts = np.arange(_FEWEST_PAIRS, 2 * most // 3)
+    counts = np.arange(2, 2 * most // 3)
     inner, outer = nearest[counts - 1], nearest[3 * counts // 2]
-    found = (outer > _PLATEAU * inner) & (inner < _MOST_JITTER)
+    ratios = outer / np.maximum(inner, 1e-100)
+    found = (ratios > np.maximum(_PLATEAU, np.exp(_EVIDENCE / counts))) & (inner < _MOST_JITTER)
     if not found.any():
         return 0.0
     # The last plateau takes in every size of jitter. Its widest point is where the copies end.
     last = found & (counts > counts[found].max() / 1.5)
-    best = np.where(last, outer / np.maximum(inner, 1e-300), 0).argmax()
+    best = np.where(last, ratios, 0).argmax()
     return float(min(np.sqrt(max(inner[best], 1e-12) * outer[best]), 3 * inner[best] + 1e-9))
 
 

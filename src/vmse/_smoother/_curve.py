@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -36,8 +37,8 @@ class Solved:
             self.shifted = Shifted(system.gram, lam)
         except np.linalg.LinAlgError:
             raise too_coarse from None
-        self.density = system.density
-        solution = self.shifted.solve(system.right_side)
+        self.lam, self.density = lam, system.density
+        self.solution = solution = self.shifted.solve(system.right_side)
         noise, total = system.variance_grams
         self.roots, self.spreads = self.shifted.local_inverses(noise)
         # The influence is the leverage for each unit of weight.
@@ -51,10 +52,6 @@ class Solved:
         if lam < _REFINE_BELOW:
             gap = system.project(sample.weights * self.coefficients) - solution
             self.coefficients -= (1 - lam) * system.evaluate(self.shifted.solve(gap))
-        self.curve = Curve(
-            lam, sample.points, sample.weights, sample.means, self.coefficients,
-            system.features, system.mass, solution,
-        )  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -74,9 +71,18 @@ class Curve:
     mass: np.ndarray  # (n_features,) gives the denominator
     solution: np.ndarray  # (n_features,) gives the numerator
 
+    @classmethod
+    def of(cls, system: System, solved: Solved) -> Self:
+        rows = system.sample.points, system.sample.weights, system.sample.means
+        curve = cls(
+            solved.lam, *rows, solved.coefficients, system.features, system.mass, solved.solution
+        )
+        vars(curve)["_solved"] = solved
+        return curve
+
     @cached_property
     def _solved(self) -> Solved:
-        """Far larger than the curve, so it is made only for those who need it."""
+        """Far larger than the curve, so it is not stored: a loaded curve remakes it on demand."""
         sample = Sample(self.points, self.weights, self.means, 0 * self.means, self.weights)
         return Solved(System(sample, self.features), self.lam)
 

@@ -17,7 +17,7 @@ from vmse._smoother._compile import compile_curve
 from vmse._smoother._compiled import CompiledSmoother
 from vmse._smoother._copies import label_near_copies
 from vmse._smoother._curve import Curve, Solved
-from vmse._smoother._sample import Sample, collect_observations, label_runs, merge_copies
+from vmse._smoother._sample import Sample, collect_rows, label_runs, merge_copies
 from vmse._smoother._search import Request, resolve
 from vmse._smoother._system import LAM_RANGE
 from vmse._smoother._units import Units, Width, measure_units, read_finite, read_sigma
@@ -144,16 +144,16 @@ class KernelSmoother(Stored, RegressorMixin, BaseEstimator):
         weights = _check_weights(sample_weight, numbers)
         given_sigma = None if request.sigma is None else read_sigma(self.sigma, reader, table)
         used = weights > 0
-        observations = collect_observations(numbers[used], targets[used], weights[used])
+        collected = collect_rows(numbers[used], targets[used], weights[used])
 
-        rows, point_starts, _ = observations
+        rows, point_starts, _ = collected
         units = measure_units(names, reader, rows.points[point_starts], rows.means, rows.weights)
         if request.is_open:
             labels = label_near_copies(units.to_points(rows.points), units.from_y(rows.means))
-            observations = observations if labels is None else merge_copies(observations, labels)
+            collected = collected if labels is None else merge_copies(collected, labels)
         if given_sigma is not None:
             units = replace(units, x_scale=given_sigma)
-        rows, point_starts, place_of_row = observations
+        rows, point_starts, place_of_row = collected
         unit_weight = rows.weights.sum() / rows.count_observations()
         rows = rows._replace(
             points=units.to_points(rows.points),
@@ -168,7 +168,7 @@ class KernelSmoother(Stored, RegressorMixin, BaseEstimator):
         with np.errstate(over="ignore"):
             scale[units.columns] *= sigmas
         record_columns(self, table)
-        self._curve = solved.curve
+        self._curve = Curve.of(system, solved)
         self._units = replace(units, x_scale=scale.clip(max=np.finfo(float).max))
         is_one = len(scale) == 1 or (given_sigma is not None and np.ndim(self.sigma) == 0)
         self.sigma_ = self._units.report_sigma(is_one)

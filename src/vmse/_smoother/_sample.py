@@ -8,7 +8,7 @@ import numpy as np
 _LEAST_SLACK = 1e-6
 _MOST_CELLS = {1: 2**16, 2: 2**13}  # By the number of columns.
 _MOST_SCATTERED_POINTS = 1500
-_FINEST_SHARE_OF_SPREAD = 2**-8  # For two columns.
+_FINEST_SHARE_OF_SPREAD = 2**-8  # For several columns.
 
 
 class Sample(NamedTuple):
@@ -77,17 +77,15 @@ class StandIn(NamedTuple):
     """
 
     sample: Sample
-    width: float = 1.0  # Of the best cells.
-    error: float = np.inf  # Their leave-one-out error.
-    finest: float = 0.0  # The least sigma that they call for.
-    narrowest: float = 0.0  # The least sigma that `sample` can judge.
+    width: float  # Of the best cells.
+    error: float  # Their leave-one-out error.
+    finest: float  # The least sigma that they call for.
+    narrowest: float  # The least sigma that `sample` can judge.
 
 
 def choose_stand_in(sample: Sample, lam: float, fewest: float) -> StandIn:
     """Cell means for one or two columns, and a share of the points for more."""
     n_points, n_columns = sample.points.shape
-    if n_columns not in _MOST_CELLS:
-        return StandIn(sample.take(spread_rows(n_points, max(_MOST_SCATTERED_POINTS, int(fewest)))))
     grids = {0.0: sample}
     errors: dict[float, float] = {}
     cells, width = sample, _FINEST_SHARE_OF_SPREAD
@@ -100,6 +98,9 @@ def choose_stand_in(sample: Sample, lam: float, fewest: float) -> StandIn:
         width *= 2
     best = min(reversed(errors), key=errors.__getitem__)
     finest = best / (4 * np.sqrt(lam))  # A large lam spreads each fit over sigma * sqrt(lam).
+    if n_columns not in _MOST_CELLS:
+        rows = spread_rows(n_points, max(_MOST_SCATTERED_POINTS, int(fewest)))
+        return StandIn(sample.take(rows), best, float(errors[best]), finest, 0.0)
     sizes = {width: len(cells.weights) for width, cells in grids.items()}
     # Cells of a point or two save little, and blur a curve that has no noise.
     wanted = max(
@@ -123,7 +124,7 @@ def spread_rows(n_rows: int, most: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).choice(n_rows, min(n_rows, most), replace=False))
 
 
-class Observations(NamedTuple):
+class DistinctRows(NamedTuple):
     """The distinct (x, y) rows, in the user's units, sorted by x."""
 
     distinct: Sample
@@ -140,7 +141,7 @@ def label_runs(starts: np.ndarray, length: int) -> np.ndarray:
     return np.repeat(np.arange(len(starts)), np.diff(starts, append=length))
 
 
-def collect_observations(X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Observations:
+def collect_rows(X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> DistinctRows:
     """Sort and merge rows, so that neither their order nor repeating for weighting matters."""
     order = np.argsort(X[:, 0])
     if (np.diff(X[order, 0]) == 0).any():
@@ -153,15 +154,15 @@ def collect_observations(X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> O
     point_starts = run_starts(X)
     left_out = _weight_of_one_observation(weights, point_starts)
     distinct = Sample(X, weights, y, np.zeros_like(y), left_out)
-    return Observations(distinct, point_starts, place_of_row)
+    return DistinctRows(distinct, point_starts, place_of_row)
 
 
-def merge_copies(observations: Observations, labels: np.ndarray) -> Observations:
+def merge_copies(collected: DistinctRows, labels: np.ndarray) -> DistinctRows:
     """Put the mean row in place of the distinct rows that share a label, counted from 0."""
     order = np.argsort(labels, kind="stable")
-    means = observations.distinct.take(order).merge(run_starts(labels[order, None]))
-    merged = collect_observations(means.points, means.means, means.weights)
-    return merged._replace(place_of_row=merged.place_of_row[labels[observations.place_of_row]])
+    means = collected.distinct.take(order).merge(run_starts(labels[order, None]))
+    merged = collect_rows(means.points, means.means, means.weights)
+    return merged._replace(place_of_row=merged.place_of_row[labels[collected.place_of_row]])
 
 
 def _weight_of_one_observation(weights: np.ndarray, point_starts: np.ndarray) -> np.ndarray:
