@@ -128,7 +128,9 @@ cdef inline void judge_as(
         learner.backlog.owes_last = set_output_delta(learner, step, inputs, top, layout)
 
 
-cdef inline void judge(Learner* learner, uint32_t step, bint is_clean, Layout layout) noexcept nogil:
+cdef inline void judge(
+    Learner* learner, uint32_t step, bint is_clean, Layout layout
+) noexcept nogil:
     """Ends a forward pass: sets the outputs and, unless the pass is clean, their delta."""
     cdef const Layer* top = learner.net.top
     if layout == MEMBERS:
