@@ -4,6 +4,9 @@
 LANES with members across lanes. A buffer with a value per unit keeps member m's unit k at float
 k * team_size + m. Each part of a step waits on the part before, so two teams take turns at each
 part, and the core works on one while another waits.
+
+Each part is a function of its own, which compiles its `_as` twin for each layout and usual size.
+In one large function the compiler would keep the inner loops' counters in memory.
 """
 
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
@@ -63,8 +66,9 @@ cdef inline Example* example_of(Learner* learner, uint32_t step) noexcept nogil:
     return &learner.examples[step % <uint32_t>N_EXAMPLES]
 
 
-cdef inline void prepare_example(Learner* learner, Py_ssize_t step, Layout layout) noexcept nogil:
-    """Reads a step's example: x becomes x + eta, and some categories drop out."""
+cdef inline void prepare_example_as(
+    Learner* learner, Py_ssize_t step, Layout layout
+) noexcept nogil:
     cdef Network* net = learner.net
     cdef const float* upcoming
     cdef const int32_t* order = learner.orders + step
@@ -92,6 +96,14 @@ cdef inline void prepare_example(Learner* learner, Py_ssize_t step, Layout layou
             upcoming = net.examples + order[lane * learner.order_stride] * net.width
             for j in range(0, min(net.width + 15, 128), 16):
                 prefetch(upcoming + j)
+
+
+cdef void prepare_example(Learner* learner, Py_ssize_t step) noexcept nogil:
+    """Reads a step's example: x becomes x + eta, and some categories drop out."""
+    if learner.net.team_size > 1:
+        prepare_example_as(learner, step, MEMBERS)
+    else:
+        prepare_example_as(learner, step, UNITS)
 
 
 cdef inline void drop_categories(Learner* learner, float* values, uint32_t step) noexcept nogil:
@@ -128,12 +140,10 @@ cdef inline void judge_as(
         learner.backlog.owes_last = set_output_delta(learner, step, inputs, top, layout)
 
 
-cdef inline void judge(
-    Learner* learner, uint32_t step, bint is_clean, Layout layout
-) noexcept nogil:
+cdef void judge(Learner* learner, uint32_t step, bint is_clean) noexcept nogil:
     """Ends a forward pass: sets the outputs and, unless the pass is clean, their delta."""
     cdef const Layer* top = learner.net.top
-    if layout == MEMBERS:
+    if learner.net.team_size > 1:
         judge_as(learner, step, is_clean, top[0], MEMBERS)
     elif top.n_units == 1 and top.n_inputs == 32:
         judge_as(learner, step, is_clean, with_sizes(top, 1, 32), UNITS)
@@ -207,10 +217,10 @@ cdef inline void descend_from_top_as(Learner* learner, Layer top, Layout layout)
     add(top.bias, top.delta, top.n_vecs)
 
 
-cdef inline void descend_from_top(Learner* learner, Layout layout) noexcept nogil:
+cdef void descend_from_top(Learner* learner) noexcept nogil:
     """Passes the output layer's delta to the layer below, and updates the output layer."""
     cdef const Layer* top = learner.net.top
-    if layout == MEMBERS:
+    if learner.net.team_size > 1:
         descend_from_top_as(learner, top[0], MEMBERS)
     elif top.n_units == 1 and top.n_inputs == 32:
         descend_from_top_as(learner, with_sizes(top, 1, 32), UNITS)
@@ -227,9 +237,9 @@ cdef inline void descend_from_as(Layer* layer, int n_vecs, Layout layout) noexce
     add(layer.bias, layer.delta, matrix.n_vecs)
 
 
-cdef inline void descend_from(Layer* layer, Layout layout) noexcept nogil:
+cdef void descend_from(const Network* net, Layer* layer) noexcept nogil:
     """The same for a hidden layer."""
-    if layout == MEMBERS:
+    if net.team_size > 1:
         descend_from_as(layer, ANY, MEMBERS)
     elif layer.n_vecs == 2:
         descend_from_as(layer, 2, UNITS)
@@ -251,7 +261,7 @@ cdef inline void add_to_backlog(Learner* learner, uint32_t step) noexcept nogil:
 
 
 cdef inline void forward(
-    Learner** learners, Py_ssize_t n_teams, Py_ssize_t step, bint is_clean, Layout layout
+    Learner** learners, Py_ssize_t n_teams, Py_ssize_t step, bint is_clean
 ) noexcept nogil:
     cdef Py_ssize_t depth, team
     cdef Learner* learner
@@ -260,62 +270,48 @@ cdef inline void forward(
         learner = learners[team]
         example = example_of(learner, step)
         sum_first_layer(
-            learner.net.layers, &learner.backlog,
+            learner.net, &learner.backlog,
             &example.clean_terms if is_clean else &example.terms,
-            &example.terms if is_clean else &example_of(learner, step + 1).terms, layout,
+            &example.terms if is_clean else &example_of(learner, step + 1).terms,
         )
     for depth in range(learners[0].net.n_layers - 1):
         for team in range(n_teams if depth else 0):
-            sum_layer_below(learners[team].net.layers + depth, layout)
+            sum_layer_below(learners[team].net, learners[team].net.layers + depth)
         for team in range(n_teams):
-            activate_layer(learners[team].net, learners[team].net.layers + depth, layout)
+            activate_layer(learners[team].net, learners[team].net.layers + depth)
     for team in range(n_teams):
-        judge(learners[team], step, is_clean, layout)
+        judge(learners[team], step, is_clean)
 
 
-cdef inline void backward(Learner** learners, Py_ssize_t n_teams, Layout layout) noexcept nogil:
+cdef inline void backward(Learner** learners, Py_ssize_t n_teams) noexcept nogil:
     """Passes the outputs' delta down the layers, and updates all but the first on the way."""
     cdef Py_ssize_t n_hidden = learners[0].net.n_layers - 1, depth, team
     for team in range(n_teams if n_hidden else 0):
-        if layout == MEMBERS or learners[team].backlog.owes_last:
-            descend_from_top(learners[team], layout)
+        if learners[team].backlog.owes_last:
+            descend_from_top(learners[team])
     for depth in range(n_hidden - 1, 0, -1):
         for team in range(n_teams):
-            if layout == MEMBERS or learners[team].backlog.owes_last:
-                descend_from(learners[team].net.layers + depth, layout)
-
-
-cdef inline void learn_steps(
-    Learner** learners, Py_ssize_t n_teams, Py_ssize_t start, Py_ssize_t stop, Layout layout
-) noexcept nogil:
-    cdef Py_ssize_t step, team
-    cdef bint is_clean
-    for step in range(2 if start == 0 else 0):
-        for team in range(n_teams):
-            prepare_example(learners[team], step, layout)
-    for step in range(start, stop):
-        is_clean = learners[0].needs_clean_pass
-        while True:
-            forward(learners, n_teams, step, is_clean, layout)
-            if not is_clean:
-                break
-            is_clean = False
-        # Here the core would idle, waiting for the outputs, so later examples load for free.
-        for team in range(n_teams):
-            prepare_example(learners[team], step + 2, layout)
-        backward(learners, n_teams, layout)
-        for team in range(n_teams):
-            add_to_backlog(learners[team], step)
+            if learners[team].backlog.owes_last:
+                descend_from(learners[team].net, learners[team].net.layers + depth)
 
 
 cdef void learn_stretch(
     Learner** learners, Py_ssize_t n_teams, Py_ssize_t start, Py_ssize_t stop
 ) noexcept nogil:
-    """Compiles the loop once for each layout."""
-    if learners[0].net.team_size > 1:
-        learn_steps(learners, n_teams, start, stop, MEMBERS)
-    else:
-        learn_steps(learners, n_teams, start, stop, UNITS)
+    cdef Py_ssize_t step, team
+    for step in range(2 if start == 0 else 0):
+        for team in range(n_teams):
+            prepare_example(learners[team], step)
+    for step in range(start, stop):
+        if learners[0].needs_clean_pass:
+            forward(learners, n_teams, step, True)
+        forward(learners, n_teams, step, False)
+        # Here the core would idle, waiting for the outputs, so later examples load for free.
+        for team in range(n_teams):
+            prepare_example(learners[team], step + 2)
+        backward(learners, n_teams)
+        for team in range(n_teams):
+            add_to_backlog(learners[team], step)
 
 
 include "_kernel/_epochs.pxi"

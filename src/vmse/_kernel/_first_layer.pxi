@@ -76,31 +76,23 @@ cdef inline void sum_first_layer_as(
     backlog.owes_last = False
 
 
-cdef void sum_first_layer_of_any_width(
-    Layer* layer, Backlog* backlog, const Terms* inputs, const Terms* next_inputs
-) noexcept nogil:
-    sum_first_layer_as(layer, backlog, inputs, next_inputs, ANY, UNITS)
-
-
-cdef inline void sum_first_layer(
-    Layer* layer, Backlog* backlog, const Terms* inputs, const Terms* next_inputs, Layout layout
+cdef void sum_first_layer(
+    const Network* net, Backlog* backlog, const Terms* inputs, const Terms* next_inputs
 ) noexcept nogil:
     """Sets the layer's net inputs, as if all updates had been applied."""
-    if layout == MEMBERS:
+    cdef Layer* layer = net.layers
+    if net.team_size > 1:
         sum_first_layer_as(layer, backlog, inputs, next_inputs, ANY, MEMBERS)
     elif layer.n_vecs == 32 // LANES:
         sum_first_layer_as(layer, backlog, inputs, next_inputs, 32 // LANES, UNITS)
     elif layer.n_vecs == 1:
         sum_first_layer_as(layer, backlog, inputs, next_inputs, 1, UNITS)
     else:
-        sum_first_layer_of_any_width(layer, backlog, inputs, next_inputs)
+        sum_first_layer_as(layer, backlog, inputs, next_inputs, ANY, UNITS)
 
 
 cdef void clear_backlog(const Network* net, Backlog* backlog) noexcept nogil:
     """Applies all updates, by a forward pass whose result nobody reads."""
     backlog.has_next_sum = False
-    if net.team_size > 1:
-        sum_first_layer(net.layers, backlog, backlog.last, backlog.last, MEMBERS)
-    else:
-        sum_first_layer_of_any_width(net.layers, backlog, backlog.last, backlog.last)
+    sum_first_layer(net, backlog, backlog.last, backlog.last)
     backlog.has_next_sum = False

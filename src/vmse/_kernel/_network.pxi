@@ -129,23 +129,25 @@ cdef inline void sum_inputs(
           Operands(inputs, inputs, NULL, layer.bias, layer.out), SUM, layout)
 
 
-cdef inline void sum_layer_below(Layer* layer, Layout layout) noexcept nogil:
+cdef void sum_layer_below(const Network* net, Layer* layer) noexcept nogil:
     cdef Terms inputs = Terms((layer - 1).out, NULL, 0)
-    if layout == UNITS and layer.n_vecs == 2:
+    if net.team_size > 1:
+        sum_inputs(layer, &inputs, ANY, MEMBERS)
+    elif layer.n_vecs == 2:
         sum_inputs(layer, &inputs, 2, UNITS)
-    elif layout == UNITS and layer.n_vecs == 4:
+    elif layer.n_vecs == 4:
         sum_inputs(layer, &inputs, 4, UNITS)
     else:
-        sum_inputs(layer, &inputs, ANY, layout)
+        sum_inputs(layer, &inputs, ANY, UNITS)
 
 
-cdef inline void activate_layer(const Network* net, Layer* layer, Layout layout) noexcept nogil:
+cdef inline void activate_layer(const Network* net, Layer* layer) noexcept nogil:
     cdef vec* out = layer.out
     cdef Py_ssize_t last = layer.n_vecs - 1
-    if layout == UNITS and layer.n_vecs == 32 // LANES:
+    if layer.n_vecs == 32 // LANES:
         activate(net.activation, out, layer.slope, 32 // LANES, True)
     else:
         activate(net.activation, out, layer.slope, layer.n_vecs, True)
-    if layout == UNITS and <size_t>layer.n_units % LANES:
+    if net.team_size == 1 and <size_t>layer.n_units % LANES:
         # Padding lanes must stay silent, or they would learn to act as extra units.
         out[last] = padded_with(0, out[last], last, layer.n_units, UNITS)
