@@ -83,7 +83,7 @@ cdef inline void sweep_block(
     cdef int j, k
     m.weights += start * LANES
     for k in range(8):
-        sums[k] = splat(0)
+        sums[k] = deltas[k] = splat(0)
     for k in range(width):
         if kind != SUM:
             deltas[k] = v.delta[start + k]
