@@ -4,6 +4,8 @@ BIN = $(VENV)/bin
 COMPILED = setup.py $(shell find src -name '*.pyx' -o -name '*.px[di]' -o -name '*.h')
 # A copy of crx.data for the benchmarks; without one they ask OpenML.
 CREDIT ?=
+# A folder of TabArena's tables, laid out as bench/arena.py says; without one that part is skipped.
+ARENA ?=
 
 .PHONY: demo test lint test-one-lane test-asan test-lowest test-no-avx test-arm test-wheel wheel bench figures
 
@@ -47,7 +49,9 @@ bench: $(VENV)/has-bench
 	$(BIN)/python -m pytest -q bench/test_calls.py --record calls
 	$(BIN)/python -m pytest -q bench/test_smoother.py --record smoother
 	$(BIN)/python bench/accuracy.py tables $(if $(CREDIT),--credit $(CREDIT))
+	$(BIN)/python bench/accuracy.py ablations $(if $(CREDIT),--credit $(CREDIT))
 	$(BIN)/python bench/accuracy.py surrogates
+	$(if $(ARENA),$(BIN)/python bench/arena.py $(ARENA),@echo "Skipping TabArena: no ARENA folder")
 	$(BIN)/python bench/report.py
 
 figures: $(VENV)/has-bench

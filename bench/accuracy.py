@@ -2,23 +2,20 @@
 
 import argparse
 import warnings
-from time import perf_counter
-from timeit import repeat
+from functools import partial
 
 import numpy as np
+from ablations import ABLATIONS, fit_ablated
 from functions import FUNCTIONS, sample
 from mapie.regression import CrossConformalRegressor
 from results import write_results
-from rivals import ABLATIONS, MODELS, make_lightgbm, make_vmse, one_hot, text_columns
+from rivals import MODELS, SURROGATES, make_lightgbm, one_hot
 from tables import load_tables
 from threadpoolctl import threadpool_limits
+from timing import fit_and_predict, timed
 
 COVERAGE = 0.9
-
-
-def timed(task):
-    start = perf_counter()
-    return task(), perf_counter() - start
+SURROGATE_SEEDS = {50: 2, 200: 2, 1000: 1}  # For each number of points.
 
 
 def error_of(predictions, y):
@@ -36,13 +33,8 @@ def interval_figures(bounds, y):
 def measure(name, entry, table, seed):
     X, X_test, y, y_test = table.split(seed, entry.prepare(table.X))
     model = entry.make(table.has_classes, X, seed)
-    figures = {"fit": timed(lambda: model.fit(X, y))[1]}
-    predict = model.predict_proba if table.has_classes else model.predict
-    figures["error"] = error_of(predict(X_test), y_test)
-    if name in ("vmse standard", "LightGBM"):
-        row = X_test.iloc[:1]
-        figures["batch"] = min(repeat(lambda: predict(X_test), number=1, repeat=5))
-        figures["row"] = min(repeat(lambda: predict(row), number=20, repeat=5)) / 20
+    predictions, figures = fit_and_predict(name, model, table.has_classes, X, y, X_test)
+    figures["error"] = error_of(predictions, y_test)
     if name.startswith("vmse") and table.has_classes:
         sets = model.predict_set(X_test, COVERAGE)
         figures |= {
@@ -69,52 +61,67 @@ def count_splits(table):
     return 5 if len(table.X) < 500 else 2 if len(table.X) <= 10_000 else 1
 
 
-def measure_tables(tables, entries):
-    for table in tables:
-        about = {"table": table.name, "suite": table.suite, "classes": table.has_classes}
-        about |= {"rows": len(table.X), "columns": table.X.shape[1]}
-        for seed in range(count_splits(table)):
-            done = {}
-            for name, entry in entries.items():
-                if name.endswith("native categories") and not text_columns(table.X):
-                    done[name] = done["CatBoost"]  # The very same fit.
-                elif name not in ABLATIONS or table.suite == "tune":
-                    done[name] = measure(name, entry, table, seed)
-            if "LightGBM" in done and not table.has_classes:
-                done["MAPIE"] = measure_mapie(table, seed)
-            yield from ({**about, "split": seed, "model": k, **v} for k, v in done.items())
-        print(table.name, flush=True)
+def describe(table):
+    about = {"table": table.name, "suite": table.suite, "classes": table.has_classes}
+    return about | {"rows": len(table.X), "columns": table.X.shape[1]}
 
 
-def measure_surrogates(n_seeds):
-    entries = {name: MODELS[name] for name in ("vmse standard", "CatBoost")}
-    for function in FUNCTIONS:
+def measure_models(table):
+    for seed in range(count_splits(table)):
+        done = {name: measure(name, entry, table, seed) for name, entry in MODELS.items()}
+        if not table.has_classes:
+            done["MAPIE"] = measure_mapie(table, seed)
+        yield from ({**describe(table), "split": seed, "model": k, **v} for k, v in done.items())
+
+
+def measure_ablations(table):
+    for seed in range(2 if len(table.X) < 2000 else 1):
+        X, X_test, y, y_test = table.split(seed)
+        for name in ABLATIONS:
+            model = fit_ablated(name, table.has_classes, X, y, seed)
+            predict = model.predict_proba if table.has_classes else model.predict
+            error = error_of(predict(X_test), y_test)
+            yield {**describe(table), "split": seed, "model": name, "error": error}
+
+
+def measure_surrogates(function):
+    for n_points, n_seeds in SURROGATE_SEEDS.items():
         for seed in range(n_seeds):
             # Seeds that played no part in choosing the defaults.
-            X, y = sample(function, 2000, 1000 + seed)
+            X, y = sample(function, n_points, 1000 + seed)
             X_test, y_test = sample(function, 5000, 2000 + seed)
-            models = {name: entry.make(False, X, seed) for name, entry in entries.items()}
-            for name, model in {**models, "nu=0": make_vmse(False, X, seed, nu=0)}.items():
-                errors = (model.fit(X, y).predict(X_test) - y_test) / y_test.std()
+            for name, make in SURROGATES.items():
+                model = make(False, X, seed)
+                model, seconds = timed(partial(model.fit, X, y))
+                errors = (model.predict(X_test) - y_test) / y_test.std()
                 yield {
-                    "function": function.__name__, "seed": seed, "model": name,
-                    "rmse": np.sqrt(np.mean(errors**2)), "max": np.abs(errors).max(),
-                    "vse": np.var(errors**2), "nu": getattr(model, "nu_", 0),
+                    "function": function.__name__, "points": n_points, "seed": seed, "model": name,
+                    "fit": seconds, "rmse": np.sqrt(np.mean(errors**2)),
+                    "max": np.abs(errors).max(), "nu": getattr(model, "nu_", 0),
                 }  # fmt: skip
+
+
+def steps(part, credit):
+    """The name of each table or function, with its measurements still to be made."""
+    if part == "surrogates":
+        return ((function.__name__, measure_surrogates(function)) for function in FUNCTIONS)
+    if part == "ablations":
+        return ((table.name, measure_ablations(table)) for table in load_tables(credit, ["tune"]))
+    return ((table.name, measure_models(table)) for table in load_tables(credit))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["tables", "surrogates"])
+    parser.add_argument("part", choices=["tables", "ablations", "surrogates"])
     parser.add_argument("--credit", help="a copy of crx.data; without it, OpenML is asked")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
+    rows = []
     with threadpool_limits(1):
-        if options.part == "tables":
-            rows = measure_tables(load_tables(options.credit), MODELS | ABLATIONS)
-        else:
-            rows = measure_surrogates(n_seeds=3)
-        write_results(options.part, list(rows))
+        for name, measurements in steps(options.part, options.credit):
+            print(name, flush=True)
+            rows += measurements
+            write_results(options.part, rows)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Draws the pictures of `vmse.plot` for the manual."""
 
-from report import IMAGES
+from pages import IMAGES
 from sklearn.datasets import load_diabetes, load_digits
 from sklearn.model_selection import train_test_split
 

@@ -5,7 +5,7 @@ import argparse
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from report import IMAGES, markdown, write_section
+from pages import IMAGES, markdown, write_section
 from sklearn.model_selection import StratifiedKFold
 from tables import credit
 

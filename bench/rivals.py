@@ -1,4 +1,4 @@
-"""One adapter for each model in the benchmark. All have default settings and one thread."""
+"""One adapter for each model in the benchmark. Each has its best ordinary form, on one thread."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,12 +6,10 @@ from typing import NamedTuple
 
 import catboost
 import lightgbm
+import numpy as np
 import pandas as pd
-from sklearn import ensemble, neural_network
-from sklearn.compose import TransformedTargetRegressor
-from sklearn.impute import SimpleImputer
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF, ConstantKernel
 
 import vmse
 
@@ -53,35 +51,39 @@ def make_lightgbm(has_classes, X, seed, n_jobs=1):
     return kind(n_jobs=n_jobs, random_state=seed, verbose=-1)
 
 
-def make_forest(has_classes, X, seed):
-    kind = ensemble.RandomForestClassifier if has_classes else ensemble.RandomForestRegressor
-    return kind(random_state=seed)
+class StoppedLightGBM(lightgbm.LGBMClassifier):
+    """Stops early on a held-out tenth. With many classes, LightGBM's defaults diverge."""
+
+    def fit(self, X, y):
+        held_out = np.arange(len(y)) % 10 == 0
+        held_out[np.unique(y, return_index=True)[1]] = False  # Every class must be trained on.
+        return super().fit(
+            X[~held_out], y[~held_out], eval_set=[(X[held_out], y[held_out])],
+            callbacks=[lightgbm.early_stopping(10, verbose=False)],
+        )  # fmt: skip
 
 
-def make_mlp(has_classes, X, seed):
-    if has_classes:
-        network = neural_network.MLPClassifier(random_state=seed)
-    else:
-        network = neural_network.MLPRegressor(random_state=seed)
-        network = TransformedTargetRegressor(network, transformer=StandardScaler())
-    return make_pipeline(SimpleImputer(), StandardScaler(), network)
+def make_stopped_lightgbm(has_classes, X, seed, n_jobs=1):
+    return StoppedLightGBM(**make_lightgbm(has_classes, X, seed, n_jobs).get_params())
+
+
+def make_gaussian_process(has_classes, X, seed):
+    kernel = ConstantKernel() * RBF(np.ones(X.shape[1]), length_scale_bounds=(1e-2, 1e4))
+    return GaussianProcessRegressor(
+        kernel, normalize_y=True, n_restarts_optimizer=3, random_state=seed
+    )
 
 
 MODELS = {
     "vmse fast": Entry(partial(make_vmse, effort="fast")),
     "vmse standard": Entry(make_vmse),
     "vmse thorough": Entry(partial(make_vmse, effort="thorough")),
-    "CatBoost": Entry(make_catboost, one_hot),
-    "CatBoost, native categories": Entry(make_catboost, categories_as_text),
+    "CatBoost": Entry(make_catboost, categories_as_text),
     "LightGBM": Entry(make_lightgbm),
-    "Random forest": Entry(make_forest, one_hot),
-    "scikit-learn MLP": Entry(make_mlp, one_hot),
 }
-ABLATIONS = {
-    "nu=0": Entry(partial(make_vmse, nu=0)),
-    "nu=0.75": Entry(partial(make_vmse, nu=0.75)),
-    "sigma=0": Entry(partial(make_vmse, sigma=0)),
-    "sigma=0.1, lam=1": Entry(partial(make_vmse, sigma=0.1, lam=1)),
-    "sigma=0.1, lam=0.3": Entry(partial(make_vmse, sigma=0.1, lam=0.3)),
-    "bootstrap=True": Entry(partial(make_vmse, bootstrap=True)),
+SURROGATES = {
+    "vmse standard": make_vmse,
+    "Gaussian process": make_gaussian_process,
+    "CatBoost": make_catboost,
+    "nu=0": partial(make_vmse, nu=0),
 }

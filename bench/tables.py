@@ -13,6 +13,8 @@ import pandas as pd
 from sklearn.datasets import fetch_openml
 from sklearn.model_selection import train_test_split
 
+SUITES = ["tune", "check"]
+
 
 class Table(NamedTuple):
     name: str
@@ -99,7 +101,7 @@ SOURCES = {
 }
 
 
-def load_tables(credit_path=None, suites=("tune", "check")):
+def load_tables(credit_path=None, suites=SUITES):
     for (suite, has_classes), sources in SOURCES.items():
         for name, source in sources.items() if suite in suites else ():
             frame = (credit(credit_path) if source is credit else source()).reset_index(drop=True)

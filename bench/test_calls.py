@@ -12,7 +12,7 @@ import polars as pl
 import pytest
 from mapie.classification import SplitConformalClassifier
 from mapie.regression import SplitConformalRegressor
-from rivals import make_catboost, make_lightgbm, make_vmse
+from rivals import make_catboost, make_lightgbm, make_stopped_lightgbm, make_vmse
 from sklearn.neural_network import MLPRegressor
 
 import vmse
@@ -53,10 +53,23 @@ def run(benchmark, group, model, task, rounds):
     return benchmark.pedantic(task, rounds=rounds)
 
 
+def make(model, n_classes, n_jobs):
+    maker = make_stopped_lightgbm if model == "LightGBM" and n_classes >= 100 else MAKERS[model]
+    return maker(n_classes > 0, None, 0, n_jobs=n_jobs)
+
+
+def skip_slow_fits(model, n_rows, n_columns, n_classes):
+    if model == "CatBoost" and (n_rows >= 1_000_000 or n_columns >= 100 or n_classes >= 20):
+        pytest.skip("takes minutes")
+    if model == "LightGBM" and n_classes > 100:
+        pytest.skip("takes minutes")
+
+
 @cache
 def fitted(model, n_columns, n_classes, library="NumPy", n_jobs=1):
+    skip_slow_fits(model, 3000, n_columns, n_classes)
     X, y = make_table(3000, n_columns, n_classes, library)
-    estimator = MAKERS[model](n_classes > 0, None, 0, n_jobs=n_jobs).fit(X, y)
+    estimator = make(model, n_classes, n_jobs).fit(X, y)
     assert score(estimator, n_columns, n_classes, library) > 0.3 or model == "LightGBM"
     return estimator
 
@@ -86,19 +99,19 @@ def test_import(benchmark, model, statement):
         (3000, 20, 0, "pandas", 2),
         (3000, 20, 2, "Polars", 1),
         (3000, 5, 100, "NumPy", 1),
+        (6000, 5, 20, "NumPy", 1),
+        (6000, 5, 600, "NumPy", 1),
         (1000, 1000, 0, "pandas", 1),
         (100_000, 20, 0, "NumPy", 1),
-        (100_000, 20, 0, "NumPy", 2),
         (1_000_000, 20, 0, "NumPy", 1),
     ],
     ids=str,
 )
 def test_fit(benchmark, shape, model):
     n_rows, n_columns, n_classes, library, n_jobs = shape
+    skip_slow_fits(model, n_rows, n_columns, n_classes)
     X, y = make_table(*shape[:4])
-    estimator = MAKERS[model](n_classes > 0, None, 0, n_jobs=n_jobs)
-    if model == "CatBoost" and max(n_columns, n_classes) >= 100:
-        pytest.skip("takes minutes")
+    estimator = make(model, n_classes, n_jobs)
     if model == "CatBoost" and library == "Polars":
         X = X.to_numpy()
     is_small = n_rows * n_columns * max(n_classes, 1) < 200_000
@@ -113,13 +126,12 @@ def test_fit(benchmark, shape, model):
     assert benchmark.extra_info["score"] > 0 or not model.startswith("vmse")
 
 
-@pytest.mark.parametrize("model", ["vmse", "LightGBM"])
+@pytest.mark.parametrize("model", ["vmse", "LightGBM", "CatBoost"])
 @pytest.mark.parametrize(
     "shape",
     [
-        *[(n, 20, 0, library, 1) for n in (1, 1000, 100_000) for library in LIBRARIES],
-        (1_000_000, 20, 0, "NumPy", 1),
-        (1_000_000, 20, 0, "NumPy", 2),
+        *[(n, 20, 0, library, 1) for n in (1, 1000) for library in LIBRARIES],
+        *[(100_000, 20, 0, "NumPy", n_jobs) for n_jobs in (1, 2)],
         *[(n, 5, k, "NumPy", 1) for n in (1, 10_000) for k in (2, 100)],
         *[(n, 1000, 0, "pandas", 1) for n in (1, 10_000)],
     ],
@@ -128,7 +140,9 @@ def test_fit(benchmark, shape, model):
 def test_predict(benchmark, shape, model):
     estimator, (X, _) = fitted(model, *shape[1:]), make_table(*shape[:4], seed=2)
     call = "predict_proba" if shape[2] else "predict"
-    task = partial(getattr(estimator, call), X)
+    # CatBoost predicts on every core, whatever it was fitted with.
+    options = {"thread_count": shape[4]} if model == "CatBoost" else {}
+    task = partial(getattr(estimator, call), X, **options)
     rounds = int(np.clip(20_000 // shape[0], 2, 200))
     assert len(run(benchmark, f"{call}: {describe(*shape)}", model, task, rounds)) == shape[0]
 

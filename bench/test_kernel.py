@@ -22,6 +22,7 @@ from vmse._sgd import Members, Rule, draw_seeds, fan_in_limits, train_round
 N_ROWS, RATE = 1000, 0.01
 TUNED_ON = [(15, 6, 1), (47, 64, 1)]
 OTHERS = [(6, 10, 1), (25, 40, 1), (80, 12, 4), (12, 20, 20, 2), (120, 96, 1), (64, 128, 64, 10)]
+SMALL = [(15, 6, 1), (6, 10, 1), (25, 40, 1), (12, 20, 20, 2)]  # These gain from more members.
 N_FOLDS, N_CATEGORIES = 4, 8
 
 
@@ -74,8 +75,11 @@ def problem(sizes):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("sizes", TUNED_ON + OTHERS, ids=str)
-@pytest.mark.parametrize("n_members", [16, 64])
+@pytest.mark.parametrize(
+    ("sizes", "n_members"),
+    [(sizes, 16) for sizes in TUNED_ON + OTHERS] + [(sizes, 64) for sizes in SMALL],
+    ids=str,
+)
 def test_examples_a_second(benchmark, sizes, n_members):
     X, Y, n_weights = problem(sizes)
     library, hidden = fann.load(), sizes[1:-1]
@@ -126,7 +130,7 @@ def test_two_threads(benchmark, sizes):
 
     assert np.array_equal(train(1).predict_members(X), train(2).predict_members(X))
     benchmark.group = "-".join(map(str, sizes))
-    benchmark.pedantic(lambda: train(2), setup=time_one_thread, rounds=7)
+    benchmark.pedantic(lambda: train(2), setup=time_one_thread, rounds=5)
     benchmark.extra_info["speed_up"] = min(one_thread) / benchmark.stats.stats.min
 
 
