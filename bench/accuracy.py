@@ -68,7 +68,9 @@ def describe(table):
 
 def measure_models(table):
     for seed in range(count_splits(table)):
-        done = {name: measure(name, entry, table, seed) for name, entry in MODELS.items()}
+        # Thorough would take longer than all the rest together, and TabArena measures it.
+        names = [name for name in MODELS if name != "vmse thorough"]
+        done = {name: measure(name, MODELS[name], table, seed) for name in names}
         if not table.has_classes:
             done["MAPIE"] = measure_mapie(table, seed)
         yield from ({**describe(table), "split": seed, "model": k, **v} for k, v in done.items())

@@ -5,7 +5,7 @@ import pandas as pd
 from pages import duration, number
 from tables import SUITES
 
-EFFORTS = ["vmse fast", "vmse standard", "vmse thorough"]
+EFFORTS = ["vmse fast", "vmse standard"]
 RIVALS = ["CatBoost", "LightGBM"]
 SUITE_LABELS = {"tune": "tuned-on tables", "check": "other tables"}
 

@@ -3,7 +3,9 @@
 import pandas as pd
 from matplotlib.figure import Figure
 from pages import IMAGES, duration
-from report_accuracy import EFFORTS, by_table, geometric_mean, ratios
+from report_accuracy import by_table, geometric_mean, ratios
+
+EFFORTS = ["vmse fast", "vmse standard", "vmse thorough"]
 
 LABEL_GAP = 0.045  # The least distance between two lines' labels, as a share of the plot's height.
 

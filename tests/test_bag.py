@@ -1,4 +1,3 @@
-import doctest
 import pickle
 
 import numpy as np
@@ -154,14 +153,6 @@ def test_a_bag_survives_pickling():
 def test_bad_input_is_named(settings, message):
     with pytest.raises(ValueError, match=message):
         train(**settings)
-
-
-def test_the_docstrings_examples_pass():
-    examples = doctest.DocTestFinder().find(vmse.train_bag, module=False, globs={})
-    examples += doctest.DocTestFinder().find(vmse.Bag, module=False, globs={})
-    results = [doctest.DocTestRunner().run(example) for example in examples]
-    assert sum(result.attempted > 0 for result in results) == 4
-    assert not any(result.failed for result in results)
 
 
 def test_prediction_checks_its_input():

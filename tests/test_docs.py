@@ -1,5 +1,7 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import doctest
+import inspect
 import re
 import runpy
 from pathlib import Path
@@ -49,3 +51,34 @@ def test_the_demo_reports_quality_time_and_level(capsys):
     output = capsys.readouterr().out
     assert f"CPU level {vmse.simd_level()}" in output
     assert float(re.search(r"accuracy ([\d.]+)%", output)[1]) > 95
+
+
+def public_calls():
+    yield from (getattr(vmse.plot, name) for name in vmse.plot.__all__)
+    yield vmse.datasets.load_motorcycle
+    for thing in (getattr(vmse, name) for name in vmse.__all__):
+        yield thing
+        if inspect.isclass(thing):
+            methods = inspect.getmembers(thing, inspect.isfunction)
+            yield from (m for n, m in methods if n[0] != "_" and m.__module__.startswith("vmse"))
+
+
+@pytest.mark.parametrize("call", public_calls(), ids=lambda call: call.__qualname__)
+def test_a_public_call_describes_its_parameters_and_has_an_example_that_runs(
+    call, tmp_path, monkeypatch
+):
+    text = inspect.getdoc(call)
+    is_result = call in (vmse.Bag, vmse.CompiledSmoother)  # Users do not construct these.
+    for name, parameter in () if is_result else inspect.signature(call).parameters.items():
+        if name != "self":
+            line = re.search(rf"^(\w+, )*{name}(, \w+)* : .*", text, re.MULTILINE)
+            assert line, name
+            assert parameter.default is parameter.empty or "default" in line[0], name
+    assert inspect.isclass(call) or call is vmse.save or "Returns\n---" in text
+    monkeypatch.chdir(tmp_path)
+    plt.switch_backend("agg")
+    example = doctest.DocTestParser().get_doctest(text, {}, call.__qualname__, None, None)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    plt.close("all")
+    assert attempted
+    assert not failed

@@ -1,6 +1,7 @@
 """The estimators as scikit-learn objects: their contract, their choices and their options."""
 
 import pickle
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -107,7 +108,7 @@ def test_given_settings_are_used_as_given():
     ).fit(X, y)
     assert (model.nu_, model.lam_) == (0.2, 2.0)
     assert_array_equal(model.sigma_, sigma)
-    for recipe in model.recipes_:
+    for recipe in (recipe for recipe in model.recipes_ if recipe.best_epoch):
         assert (recipe.n_estimators, recipe.hidden_layer_sizes) == (5, (9, 7))
         assert recipe.epochs[-1] <= 7
 
@@ -254,3 +255,22 @@ def test_verbose_shows_the_loss_and_changes_nothing(capsys):
     last_line = capsys.readouterr().err.split("\r")[-1]
     assert "100%" in last_line
     assert f"oob_loss={quiet.recipes_[0].oob_loss.min():.4g}" in last_line
+
+
+def test_no_seed_follows_numpys_global_one():
+    def after_seeding(seed):
+        np.random.seed(seed)  # noqa: NPY002
+        return fast(random_state=None).fit(X, y).predict(X)
+
+    assert_array_equal(after_seeding(0), after_seeding(0))
+    assert (after_seeding(0) != after_seeding(1)).any()
+
+
+def test_many_classes_take_little_more_memory_than_their_probabilities():
+    labels = np.arange(4000) % 2000
+    inputs = np.random.default_rng(0).normal(size=(4000, 3))
+    tracemalloc.start()
+    model = VMSEClassifier(max_epochs=1, n_estimators=4).fit(inputs, labels)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3 * model.oob_prediction_.nbytes

@@ -59,6 +59,12 @@ class Bag(Stored):
     mse, vse : (members, epochs) arrays, with a last axis of outputs if Y is 2-D
         The mean and the variance of the squared error during each epoch; NaN once a member has
         stopped.
+
+    Examples
+    --------
+    >>> import vmse
+    >>> vmse.train_bag([[0], [1]], [0, 1], n_estimators=3, max_epochs=10)
+    <Bag of 3 1-6-1 networks, 10 epochs>
     """
 
     networks: Networks

@@ -28,7 +28,7 @@ class Model(Generic[Calibrated, Uncertain]):
     def __post_init__(self) -> None:
         layout, n_outputs = self.encoder.layout, self.calibration.n_outputs
         if not (
-            self.ensemble.suits(layout, n_outputs, self.calibration.link)
+            self.ensemble.suits(layout, n_outputs, self.calibration.applied_link)
             and self.uncertainty.suits(layout, n_outputs)
         ):
             raise ValueError("The model's parts disagree about its columns or its outputs.")

@@ -3,14 +3,16 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from itertools import islice
 from numbers import Integral
 from typing import Any, Protocol, Self
 
 from joblib.parallel import SequentialBackend, ThreadingBackend, get_active_backend
+from threadpoolctl import ThreadpoolController
 
 # Called every few tens of milliseconds during long work. It raises to end that work.
 Poll = Callable[[], None]
@@ -117,6 +119,37 @@ def _is_dask_task() -> bool:
     with suppress(KeyError, ValueError):
         return sys.modules["distributed"].get_worker() is not None
     return False
+
+
+class _OneBlasThread:
+    """Keeps BLAS from changing a result with its thread count, or competing with ours.
+
+    The limit belongs to the process, so it lasts from the first thread in to the last one out.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._n_users = threading.Lock(), 0
+
+    @cached_property
+    def _controller(self) -> ThreadpoolController:
+        return ThreadpoolController()
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            self._n_users += 1
+            if self._n_users == 1:
+                self._limit = self._controller.limit(limits=1, user_api="blas")
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._n_users -= 1
+                if not self._n_users:
+                    self._limit.restore_original_limits()
+
+
+one_blas_thread = _OneBlasThread()
 
 
 def rows_per_block(cost_per_row: int) -> int:

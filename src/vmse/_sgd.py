@@ -41,7 +41,9 @@ class Rule:
 
 def draw_seeds(random_state: Seed, n: int) -> Seeds:
     """One seed for each of n members. Member i's seed does not depend on n."""
-    if isinstance(random_state, np.random.RandomState):
+    if random_state is None:
+        random_state = int(np.random.randint(2**32, dtype=np.uint32))  # noqa: NPY002
+    elif isinstance(random_state, np.random.RandomState):
         random_state = int(random_state.randint(2**32, dtype=np.uint32))
     try:
         root = np.random.default_rng(random_state).integers(2**63)

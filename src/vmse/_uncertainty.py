@@ -119,7 +119,7 @@ class NoiseModel:
         learner = replace(HELPER, max_epochs=n_epochs).train_alone(own, seeds)
         guesses = np.nan_to_num(learner.oob_outputs(slice(None))) / np.float64(loss.output_size)
         slope = (guesses * relative).sum(axis=0) / ((guesses**2).sum(axis=0) + 1.0)
-        model = cls(learner.predictor(), slope.clip(0, 1.5) / loss.output_size, NOISE_FLOOR)
+        model = cls(learner.networks, slope.clip(0, 1.5) / loss.output_size, NOISE_FLOOR)
         fitted = np.full(outputs.shape, np.nan)
         fitted[rows] = model._size(guesses * loss.output_size)
         return model, fitted

@@ -61,14 +61,15 @@ def learning_curves(model: Model, ax: Axes | None = None) -> Axes:
     else:
         check_is_fitted(model)
         for recipe in model.recipes_:
-            (line,) = ax.plot(
-                recipe.epochs, recipe.oob_loss, marker="o",
-                markevery=[int(recipe.oob_loss.argmin())],
-                label=f"{recipe.name}: {recipe.share:.0%} of the blend",
-            )  # fmt: skip
+            label = f"{recipe.name}: {recipe.share:.0%} of the blend"
+            if not recipe.best_epoch:
+                colour = f"C{len(ax.get_legend_handles_labels()[0])}"
+                ax.axhline(recipe.oob_loss[0], linestyle="--", color=colour, label=label)
+                continue
+            best = [int(recipe.oob_loss.argmin())]
+            (line,) = ax.plot(recipe.epochs, recipe.oob_loss, "o-", markevery=best, label=label)
             ax.plot(recipe.epochs, recipe.training_loss, ":", color=line.get_color())
-        loss = model._model.calibration.loss_name
-        ax.set_ylabel(f"{loss}: unseen rows, and training (dotted)")
+        ax.set_ylabel("Loss on unseen rows; squared error in training (dotted)")
     ax.set(xlabel="Epoch", xscale="log", yscale="log")
     if not isinstance(model, Bag):
         # The training loss may fall far lower, and would flatten the curves that matter.

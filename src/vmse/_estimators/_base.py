@@ -90,22 +90,23 @@ class TableEstimator(Stored, BaseEstimator):
 
     @property
     def nu_(self) -> float:
-        """That of the recipe with the largest share."""
+        """That of the networks with the largest share."""
         return self._leading_recipe.nu
 
     @property
     def sigma_(self) -> float | Floats:
-        """That of the recipe with the largest share."""
+        """That of the networks with the largest share."""
         return self._leading_recipe.sigma
 
     @property
     def lam_(self) -> float:
-        """That of the recipe with the largest share."""
+        """That of the networks with the largest share."""
         return self._leading_recipe.lam
 
     @property
     def _leading_recipe(self) -> RecipeReport:
-        return max(self.recipes_, key=lambda recipe: recipe.share)
+        of_networks = (recipe for recipe in self.recipes_ if recipe.best_epoch)
+        return max(of_networks, key=lambda recipe: recipe.share)
 
     @property
     def _fitted(self) -> Model[Any, Any]:
@@ -162,19 +163,21 @@ class TableEstimator(Stored, BaseEstimator):
         )
         observed = Observed(training, groups, self.categorical_features, loss)
         encoder, y = observed.encoder, training.y[observed.rows]
+        encoder.warn_of_lost_cells(training.table)
         judged = validation and validation.encode(encoder, loss)
         problem = Problem(encoder.layout, loss, observed.examples, observed.groups, judged)
 
-        ensemble, search = Ensemble.fit(problem, y, settings)
+        ensemble, search = Ensemble.fit(problem, settings)
+        if search.problem is not problem:
+            problem = search.problem
+            encoder = encoder.without(set(encoder.layout.sources) - set(problem.layout.sources))
         calibration = loss.calibrate(problem.judged, search.judged_outputs)
         oob = calibration.apply(search.oob_outputs)
         seeds = draw_seeds(settings.seed + 2, 4)
         uncertainty = fit_uncertainty(problem, calibration, search.oob_outputs, oob, y, seeds)
         model = Model(encoder, ensemble, calibration, uncertainty)
         score = loss.score(oob, y, observed.weights)
-        oob = observed.for_each_row(
-            oob, lambda rows: model.on_rows(rows, model.predict, self.n_jobs)
-        )
+        oob = observed.for_each_row(oob, model, self.n_jobs)
 
         record_columns(self, training.table)
         self._model, self.recipes_ = model, search.reports

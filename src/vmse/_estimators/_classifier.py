@@ -18,22 +18,61 @@ from vmse._uncertainty import Sets
 
 @public
 class VMSEClassifier(ClassifierMixin, TableEstimator):
-    """A blend of bagged networks for two or more classes, fitted to a raw table.
-
-    It has the parameters and attributes of `VMSERegressor`, with these differences.
+    """Bagged networks and kernel smoothers for two or more classes, fitted to a raw table.
 
     Parameters
     ----------
-    class_weight : dict, "balanced" or None
+    effort : {"fast", "standard", "thorough"}, default="standard"
+        How many recipes to train, and how large and long. Most uses need no other parameter.
+    n_estimators : int or "auto", default="auto"
+        Members for each recipe of networks.
+    hidden_layer_sizes : sequence of int or "auto", default="auto"
+        Units in each hidden layer.
+    nu : float or "auto", default="auto"
+        The weight of the variance of the squared error, relative to the MSE.
+    sigma : float, one float a column, or "auto", default="auto"
+        Noise added to numeric inputs, in standard deviations of each column.
+    lam : float or "auto", default="auto"
+        The weight of smoothness within that noise.
+    learning_rate : float or "auto", default="auto"
+        A rate that kills the networks is an error.
+    max_epochs : int or "auto", default="auto"
+        A limit: the out-of-bag loss may stop training sooner.
+    bootstrap : bool, default=False
+        Train members on bootstrap replicates, instead of on all folds but one.
+    categorical_features : names, positions or a boolean mask, default=None
+        Columns to treat as categories although they hold numbers.
+    class_weight : dict, "balanced" or None, default=None
         Multiplies `sample_weight`. Probabilities then describe the reweighted classes.
+    n_jobs : int or None, default=-1
+        Threads, counted as in joblib. It never changes the result.
+    random_state : int, NumPy generator or None, default=None
+        None draws from NumPy's global generator.
+    verbose : bool, default=False
+        Show a progress bar with the out-of-bag loss.
 
     Attributes
     ----------
-    classes_ : array
-    oob_prediction_ : (rows, classes) array
+    classes_ : ndarray of shape (classes,)
+    oob_prediction_ : ndarray of shape (rows, classes)
         Calibrated probabilities from members that did not train on the row; NaN if there is none.
     oob_score_ : float
         Their accuracy.
+    nu_, sigma_, lam_ : float
+        Those of the networks with the largest share of the blend.
+    recipes_ : tuple of RecipeReport
+        Each recipe's settings, share of the blend, best epoch and learning curve.
+    n_estimators_ : int
+        The members in the blend.
+    categories_ : dict
+        For each categorical column, the levels that have weights of their own.
+
+    Examples
+    --------
+    >>> import vmse
+    >>> from sklearn.datasets import load_wine
+    >>> vmse.VMSEClassifier(random_state=0).fit(*load_wine(return_X_y=True)).oob_score_ > 0.95
+    True
     """
 
     classes_: NDArray[Any]
@@ -76,7 +115,34 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
         y_val: ArrayLike | None = None,
         sample_weight_val: ArrayLike | None = None,
     ) -> Self:
-        """Fit to a table. The arguments are those of `VMSERegressor.fit`."""
+        """Fit to a table.
+
+        Parameters
+        ----------
+        X : array, list of rows, or pandas, Polars or PyArrow table
+            Numbers, dates, text and gaps, as they are.
+        y : array of shape (rows,)
+            Labels of any one type.
+        sample_weight : array of shape (rows,), default=None
+            Rows are sampled in proportion to it.
+        groups : array of shape (rows,), default=None
+            Rows that share a group leave the bag together.
+        X_val, y_val, sample_weight_val : as X, y and sample_weight, default=None
+            These rows make the choices that out-of-bag rows otherwise make.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> import vmse
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True)
+        >>> vmse.VMSEClassifier("fast").fit(X, y).classes_
+        array([0, 1, 2])
+        """
         table, table_val = self._read_tables(X, y, X_val, y_val)
         classes, labels = read_labels("y", y, table)
         weights = read_weights("sample_weight", sample_weight, table.n_rows)
@@ -124,26 +190,104 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
         return read_weights("class_weight", factors, len(labels))
 
     def predict_proba(self, X: Any) -> Floats:
-        """Calibrated probabilities: (rows, classes), in the order of `classes_`."""
+        """Predict calibrated probabilities.
+
+        Parameters
+        ----------
+        X : array, list of rows, or pandas, Polars or PyArrow table
+            With the columns of the fit.
+
+        Returns
+        -------
+        ndarray of shape (rows, classes)
+            In the order of `classes_`.
+
+        Examples
+        --------
+        >>> import vmse
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True)
+        >>> model = vmse.VMSEClassifier("fast", random_state=0).fit(X, y)
+        >>> model.predict_proba(X[:1]).round()
+        array([[1., 0., 0.]])
+        """
         return self._on_rows(X, self._fitted.predict)
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The most probable class of each row."""
+        """Predict the most probable class.
+
+        Parameters
+        ----------
+        X : array, list of rows, or pandas, Polars or PyArrow table
+            With the columns of the fit.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+
+        Examples
+        --------
+        >>> import vmse
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True)
+        >>> model = vmse.VMSEClassifier("fast", random_state=0).fit(X, y)
+        >>> model.predict(X[[0, -1]])
+        array([0, 2])
+        """
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
     def predict_members(self, X: Any) -> Floats:
-        """Each member's calibrated probabilities: (members, rows, classes)."""
+        """Predict calibrated probabilities with each member.
+
+        Parameters
+        ----------
+        X : array, list of rows, or pandas, Polars or PyArrow table
+            With the columns of the fit.
+
+        Returns
+        -------
+        ndarray of shape (members, rows, classes)
+
+        Examples
+        --------
+        >>> import vmse
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True)
+        >>> model = vmse.VMSEClassifier("fast", random_state=0).fit(X, y)
+        >>> model.predict_members(X[:5]).shape
+        (4, 5, 3)
+        """
         calibration = self._fitted.calibration
         return np.array([calibration.apply(outputs) for outputs in self._member_outputs(X)])
 
     def predict_set(
         self, X: Any, coverage: float = 0.9, allow_empty: bool = True
     ) -> NDArray[np.bool_]:
-        """Sets that hold about `coverage` of the true classes: a (rows, classes) mask.
+        """Predict sets that hold a given share of the true classes.
 
-        A model that is right more often than `coverage` leaves the sets of its most doubtful
-        rows empty. With `allow_empty=False` every set has the predicted class, and covers more.
+        Parameters
+        ----------
+        X : array, list of rows, or pandas, Polars or PyArrow table
+            With the columns of the fit.
+        coverage : float, default=0.9
+            That share, strictly between 0 and 1.
+        allow_empty : bool, default=True
+            A model that is right more often than `coverage` leaves the sets of its most doubtful
+            rows empty. If False, every set has the predicted class, and covers more.
+
+        Returns
+        -------
+        boolean ndarray of shape (rows, classes)
+
+        Examples
+        --------
+        >>> import vmse
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True)
+        >>> model = vmse.VMSEClassifier("fast", random_state=0).fit(X, y)
+        >>> model.predict_set(X[:1])
+        array([[ True, False, False]])
         """
         least = self._fitted.uncertainty.least_probability(coverage)
         probabilities = self.predict_proba(X)

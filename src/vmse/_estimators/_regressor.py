@@ -17,46 +17,59 @@ from vmse._uncertainty import Intervals
 
 @public
 class VMSERegressor(RegressorMixin, TableEstimator):
-    """A blend of bagged networks for one or several numeric targets, fitted to a raw table.
+    """Bagged networks and kernel smoothers for numeric targets, fitted to a raw table.
 
     Parameters
     ----------
-    effort : {"fast", "standard", "thorough"}
+    effort : {"fast", "standard", "thorough"}, default="standard"
         How many recipes to train, and how large and long. Most uses need no other parameter.
-    n_estimators : int or "auto"
-        Members for each recipe.
-    hidden_layer_sizes : sequence of int or "auto"
-    nu : float or "auto"
+    n_estimators : int or "auto", default="auto"
+        Members for each recipe of networks.
+    hidden_layer_sizes : sequence of int or "auto", default="auto"
+        Units in each hidden layer.
+    nu : float or "auto", default="auto"
         The weight of the variance of the squared error, relative to the MSE.
-    sigma : float, one float a column, or "auto"
+    sigma : float, one float a column, or "auto", default="auto"
         Noise added to numeric inputs, in standard deviations of each column.
-    lam : float or "auto"
+    lam : float or "auto", default="auto"
         The weight of smoothness within that noise.
-    learning_rate : float or "auto"
-    max_epochs : int or "auto"
+    learning_rate : float or "auto", default="auto"
+        A rate that kills the networks is an error.
+    max_epochs : int or "auto", default="auto"
         A limit: the out-of-bag loss may stop training sooner.
-    bootstrap : bool
+    bootstrap : bool, default=False
         Train members on bootstrap replicates, instead of on all folds but one.
-    categorical_features : names, positions or a boolean mask
+    categorical_features : names, positions or a boolean mask, default=None
         Columns to treat as categories although they hold numbers.
-    n_jobs : int or None
+    n_jobs : int or None, default=-1
         Threads, counted as in joblib. It never changes the result.
-    random_state : int, NumPy generator or None
-    verbose : bool
+    random_state : int, NumPy generator or None, default=None
+        None draws from NumPy's global generator.
+    verbose : bool, default=False
         Show a progress bar with the out-of-bag loss.
 
     Attributes
     ----------
-    oob_prediction_ : array shaped like y
+    oob_prediction_ : ndarray shaped like y
         From members that did not train on the row; NaN if there is none.
     oob_score_ : float
         Its R squared.
     nu_, sigma_, lam_ : float
-        As given, or as chosen out of bag.
+        Those of the networks with the largest share of the blend.
     recipes_ : tuple of RecipeReport
         Each recipe's settings, share of the blend, best epoch and learning curve.
     n_estimators_ : int
+        The members in the blend.
     categories_ : dict
+        For each categorical column, the levels that have weights of their own.
+
+    Examples
+    --------
+    >>> import vmse
+    >>> from sklearn.datasets import make_friedman1
+    >>> X, y = make_friedman1(500, noise=1.0, random_state=0)
+    >>> vmse.VMSERegressor(random_state=0).fit(X, y).oob_score_ > 0.9
+    True
     """
 
     _model: Model[TargetScale, Intervals]
@@ -77,11 +90,32 @@ class VMSERegressor(RegressorMixin, TableEstimator):
         y_val: ArrayLike | None = None,
         sample_weight_val: ArrayLike | None = None,
     ) -> Self:
-        """Fit to a NumPy, pandas, Polars or PyArrow table.
+        """Fit to a table.
 
-        Rows are sampled in proportion to `sample_weight`. Rows that share one of `groups` leave
-        the bag together. `X_val` and `y_val`, if given, make the choices that out-of-bag rows
-        otherwise make.
+        Parameters
+        ----------
+        X : array, list of rows, or pandas, Polars or PyArrow table
+            Numbers, dates, text and gaps, as they are.
+        y : array of shape (rows,) or (rows, outputs)
+        sample_weight : array of shape (rows,), default=None
+            Rows are sampled in proportion to it.
+        groups : array of shape (rows,), default=None
+            Rows that share a group leave the bag together.
+        X_val, y_val, sample_weight_val : as X, y and sample_weight, default=None
+            These rows make the choices that out-of-bag rows otherwise make.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> import vmse
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True)
+        >>> vmse.VMSERegressor("fast").fit(X, y, groups=X[:, 0]).n_features_in_
+        10
         """
         table, table_val = self._read_tables(X, y, X_val, y_val)
         y = read_numbers("y", y, table)
@@ -106,10 +140,28 @@ class VMSERegressor(RegressorMixin, TableEstimator):
     @overload
     def predict(self, X: Any, return_std: Literal[True]) -> tuple[Floats, Floats]: ...
     def predict(self, X: Any, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
-        """The prediction, shaped like y, and if asked the members' standard deviation about it.
+        """Predict the mean of y.
 
-        That spread shows where the model is unsure. It leaves out the noise in y, which
-        `predict_interval` includes.
+        Parameters
+        ----------
+        X : array, list of rows, or pandas, Polars or PyArrow table
+            With the columns of the fit.
+        return_std : bool, default=False
+            Also return the members' standard deviation. It shows where the model is unsure, and
+            leaves out the noise in y, which `predict_interval` includes.
+
+        Returns
+        -------
+        ndarray shaped like y, or a pair of them
+
+        Examples
+        --------
+        >>> import vmse
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True)
+        >>> model = vmse.VMSERegressor("fast").fit(X, y)
+        >>> model.predict(X[:3]).shape
+        (3,)
         """
         model = self._fitted
         if not return_std:
@@ -128,11 +180,54 @@ class VMSERegressor(RegressorMixin, TableEstimator):
         return both[:, 0], both[:, 1]
 
     def predict_members(self, X: Any) -> Floats:
-        """Each member's prediction: like `predict`, with one more leading axis."""
+        """Predict with each member.
+
+        Parameters
+        ----------
+        X : array, list of rows, or pandas, Polars or PyArrow table
+            With the columns of the fit.
+
+        Returns
+        -------
+        ndarray
+            As from `predict`, with one more leading axis.
+
+        Examples
+        --------
+        >>> import vmse
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True)
+        >>> model = vmse.VMSERegressor("fast").fit(X, y)
+        >>> model.predict_members(X[:3]).shape
+        (4, 3)
+        """
         return self._like_y(self._fitted.calibration.apply(self._member_outputs(X)))
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
-        """Bounds that hold about `coverage` of new targets: (rows, 2), or (rows, outputs, 2)."""
+        """Predict bounds that hold a given share of new targets.
+
+        Parameters
+        ----------
+        X : array, list of rows, or pandas, Polars or PyArrow table
+            With the columns of the fit.
+        coverage : float, default=0.9
+            That share, strictly between 0 and 1.
+
+        Returns
+        -------
+        ndarray of shape (rows, 2) or (rows, outputs, 2)
+            The lower and upper bounds.
+
+        Examples
+        --------
+        >>> import vmse
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True)
+        >>> model = vmse.VMSERegressor("fast").fit(X, y)
+        >>> low, high = model.predict_interval(X, coverage=0.8).T
+        >>> bool(0.75 < ((low <= y) & (y <= high)).mean() < 0.95)
+        True
+        """
         model = self._fitted
         reach = model.calibration.unit * model.uncertainty.scores.quantile(coverage)
 

@@ -1,6 +1,5 @@
 """From the user's rows to the observations that are learned from, and back."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -8,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from vmse._losses import Loss
+from vmse._model import Model
 from vmse._networks import Examples, Floats
 from vmse._table._encoder import Encoder
 from vmse._table._names import marked_columns
@@ -59,16 +59,16 @@ class Observed:
         self.encoder = Encoder.fit(table, marked, self.rows)
         all_rows = self.encoder.encode(table, loss.n_targets)
         self.examples = _select(all_rows, self.rows, y, self.weights, loss)
-        self._idle = np.flatnonzero(self._given.weights == 0)
-        self._idle_examples = all_rows.take(self._idle)
 
-    def for_each_row(self, values: Floats, predict: Callable[[Examples], Floats]) -> Floats:
-        """Spreads the observations' values over the user's rows, and predicts those of no weight."""
-        if not len(self._idle):
+    def for_each_row(self, values: Floats, model: Model[Any, Any], n_jobs: int | None) -> Floats:
+        """Spreads the observations' values over the user's rows, and predicts idle ones."""
+        idle = np.flatnonzero(self._given.weights == 0)
+        if not len(idle):
             return values[self._of_counted]
         spread = np.empty((self._given.table.n_rows, values.shape[1]))
         spread[self._given.counted] = values[self._of_counted]
-        spread[self._idle] = predict(self._idle_examples)
+        examples = model.encoder.encode(self._given.table).take(idle)
+        spread[idle] = model.on_rows(examples, model.predict, n_jobs)
         return spread
 
 

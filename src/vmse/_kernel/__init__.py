@@ -32,5 +32,16 @@ else:
 
 
 def simd_level() -> str:
-    """The CPU level in use: "baseline", "avx2" or "avx512". `VMSE_SIMD` forces one at import."""
+    """Name the CPU level in use. Setting `VMSE_SIMD` before import forces one.
+
+    Returns
+    -------
+    {"baseline", "avx2", "avx512"}
+
+    Examples
+    --------
+    >>> import vmse
+    >>> vmse.simd_level() in ("baseline", "avx2", "avx512")
+    True
+    """
     return _level

@@ -16,8 +16,9 @@ MAX_CELLS = 400_000  # Rows times outputs: ample for a calibration's few paramet
 class Calibration(Protocol):
     """Turns the blend's outputs into predictions. It is all that a model keeps of its loss."""
 
-    link: ClassVar[str]
-    loss_name: ClassVar[str]  # Of the row loss, for plots.
+    @property
+    def applied_link(self) -> str:
+        """The link that the members have already applied."""
 
     @property
     def n_outputs(self) -> int: ...
@@ -28,17 +29,23 @@ class Calibration(Protocol):
 class Loss(ABC):
     """A loss, set up for the training rows.
 
-    `y` is always the user's values, as (rows, n_targets); `targets` are those as the kernel
-    reads them; and `outputs`, (rows, n_outputs), are the networks' after the link.
+    `y` is always the user's values, as (rows, n_targets), and `targets` are those as the kernel
+    reads them. `outputs`, (rows, n_outputs), come before the link: recipes are blended there.
     """
 
     link: ClassVar[str]  # One of the kernel's `OUTPUTS`.
     rate_factor: ClassVar[float]  # Undoes any constant factor in the kernel's step for the link.
+    cost_of_variance: ClassVar[float]  # The row loss that a unit of whitened variance adds.
+    can_be_exact: ClassVar[bool] = False  # Whether targets can be a smooth function of the inputs.
     n_targets: int
     n_outputs: int
-    baseline: Floats  # The last layer's bias that gives the best output without any inputs.
-    baseline_loss: float  # That output's mean row loss.
+    baseline: Floats  # The best output that ignores the inputs.
+    baseline_loss: float  # Its mean row loss.
     negligible_error: float = 0.0  # A row with no larger residual is skipped in training.
+    floor: float | None = None  # If given, outputs are logs of the networks' values plus this.
+    # Calibration can scale outputs down this far, so their being too bold need not stop training.
+    least_scale: ClassVar[float] = 1.0
+    least_step: float = 0.0  # Smaller steps are taken seldom, at this size.
     output_size: float = 1.0  # Of a typical target.
 
     @property
@@ -46,17 +53,28 @@ class Loss(ABC):
         """The largest error that a step follows."""
         return CLIP * self.output_size
 
+    def unlink(self, values: NDArray[Any]) -> NDArray[Any]:
+        """The outputs for a mean of networks' values."""
+        return values if self.floor is None else np.log(values + self.floor)
+
     @abstractmethod
     def targets(self, y: NDArray[Any]) -> NDArray[Any]: ...
 
     @abstractmethod
-    def residuals(self, outputs: NDArray[Any], targets: Singles) -> NDArray[Any]:
-        """The outputs minus those that would be exactly right."""
-
     def row_losses(self, outputs: NDArray[Any], targets: Singles) -> Floats:
-        """What stops training and ranks recipes."""
-        errors = self.residuals(outputs, targets)
-        return np.einsum("rk,rk->r", errors, errors).astype(np.float64)
+        """What stops training and blends recipes. No wild row may outweigh the others."""
+
+    @abstractmethod
+    def residuals(self, outputs: NDArray[Any], targets: Singles) -> NDArray[Any]:
+        """The linked outputs minus the targets: the slope that training follows."""
+
+    @abstractmethod
+    def whiten(self, outputs: Floats, changes: Floats) -> Floats:
+        """Scales changes of the outputs, (..., rows, outputs), by the root of the curvature."""
+
+    def departures(self, targets: Singles) -> Floats:
+        """What a smoother learns: how far each target lies from the baseline's prediction."""
+        return -self.residuals(np.tile(self.baseline, (len(targets), 1)), targets)
 
     @abstractmethod
     def strata(self, targets: Singles) -> NDArray[np.int16]:
@@ -69,7 +87,7 @@ class Loss(ABC):
     def for_outputs(self, outputs: NDArray[np.intp]) -> Self:
         raise NotImplementedError
 
-    def excess(self, outputs: NDArray[Any], y: NDArray[Any]) -> tuple[Floats, Floats] | None:
+    def excess(self, outputs: NDArray[Any], targets: Singles) -> tuple[Floats, Floats] | None:
         """What clipping hid of each row's error, if anything, and what its being wild hid."""
         return None
 
@@ -90,4 +108,4 @@ def sample_known(
     if len(rows) > limit:
         rows = np.random.default_rng(0).choice(rows, limit, replace=False)
     weights = np.ones(len(rows)) if examples.weights is None else examples.weights[rows]
-    return examples.targets[rows], outputs[rows], weights / weights.mean()
+    return examples.targets[rows], outputs[rows].astype(np.float64), weights / weights.mean()

@@ -15,6 +15,7 @@ from vmse._wild import FEW, tame_range
 
 TAIL_SHARE = 0.025
 FENCE = 3.0  # The body ends this many times its central range beyond that range.
+WIDEST = 12.0  # A smoother learns no target beyond so many standard deviations.
 EASY = 1 / 3  # An output with less than this share of the mean loss is drowned by the others.
 
 
@@ -22,8 +23,7 @@ EASY = 1 / 3  # An output with less than this share of the mean loss is drowned 
 class TargetScale:
     """y = unit * (offset + slope * output), kept within `bounds`, for each output."""
 
-    link: ClassVar[str] = "identity"
-    loss_name: ClassVar[str] = "MSE / variance of y"
+    applied_link: ClassVar[str] = "identity"
 
     unit: Floats
     offset: Floats
@@ -57,7 +57,8 @@ class SquaredError(Loss):
     """
 
     # The kernel doubles the squared error's step, as the papers do.
-    link, rate_factor, baseline_loss = TargetScale.link, 0.5, 1.0
+    link, rate_factor, baseline_loss = "identity", 0.5, 1.0
+    cost_of_variance, can_be_exact = 1.0, True
 
     def __init__(self, y: Floats, weights: Floats | None) -> None:
         self._set_size(y.shape[1])
@@ -117,6 +118,12 @@ class SquaredError(Loss):
     def row_losses(self, outputs: NDArray[Any], targets: Singles) -> Floats:
         return self._huber(outputs, targets).sum(axis=1)
 
+    def whiten(self, outputs: Floats, changes: Floats) -> Floats:
+        return changes
+
+    def departures(self, targets: Singles) -> Floats:
+        return targets.clip(*self._tame).clip(-WIDEST * self.output_size, WIDEST * self.output_size)
+
     def strata(self, targets: Singles) -> NDArray[np.int16]:
         return (8 / self.output_size * targets[:, 0]).clip(-999, 999).astype(np.int16)
 
@@ -125,9 +132,8 @@ class SquaredError(Loss):
         losses = weights @ self._huber(outputs, targets)
         return np.flatnonzero((losses < EASY * losses.mean()) & (self.scale.slope > 0))
 
-    def excess(self, outputs: NDArray[Any], y: NDArray[Any]) -> tuple[Floats, Floats] | None:
-        targets = self.targets(y)
-        outputs = np.where(np.isnan(outputs), targets, outputs)
+    def excess(self, outputs: NDArray[Any], targets: Singles) -> tuple[Floats, Floats] | None:
+        outputs = np.where(np.isnan(outputs), targets, outputs).astype(np.float64)
         errors = self._errors(outputs, targets)
         excess = errors.clip(-self.clip, self.clip) - errors
         wild = np.where(targets == targets.clip(*self._tame), 0, targets - outputs + errors)

@@ -87,6 +87,14 @@ class CompiledSmoother(Stored, RegressorMixin, BaseEstimator):
         Returns
         -------
         self
+
+        Examples
+        --------
+        >>> import vmse
+        >>> X, y = vmse.datasets.load_motorcycle()
+        >>> compiled = vmse.KernelSmoother(3, 1).fit(X, y).compile(random_state=0)
+        >>> compiled.fit(X) is compiled
+        True
         """
         self._read(X)
         return self
@@ -101,6 +109,14 @@ class CompiledSmoother(Stored, RegressorMixin, BaseEstimator):
         Returns
         -------
         ndarray of shape (n_samples,)
+
+        Examples
+        --------
+        >>> import vmse
+        >>> X, y = vmse.datasets.load_motorcycle()
+        >>> compiled = vmse.KernelSmoother(3, 1).fit(X, y).compile(random_state=0)
+        >>> compiled.predict(X[:3]).shape
+        (3,)
         """
         points = self._read(X)
         return self._units.to_y(network_values(self._networks, self._input_map(points)), self._clip)

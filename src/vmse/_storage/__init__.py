@@ -15,7 +15,19 @@ from vmse._storage._tree import pack_model, unpack
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
-    """Write a fitted vmse model to one file. If this fails, an existing file is left whole."""
+    """Write a fitted vmse model to one file. If this fails, an existing file is left whole.
+
+    Parameters
+    ----------
+    model : a fitted estimator, a CompiledSmoother or a Bag
+    path : str or path-like
+        Only a plain, writable file is replaced.
+
+    Examples
+    --------
+    >>> import vmse
+    >>> vmse.save(vmse.KernelSmoother().fit(*vmse.datasets.load_motorcycle()), "curve.vmse")
+    """
     if not isinstance(model, Stored) or type(model).__module__ != "vmse":
         raise TypeError(f"vmse.save takes a fitted vmse model; got {type(model).__name__}.")
     if isinstance(model, BaseEstimator) and not hasattr(model, "n_features_in_"):
@@ -27,7 +39,22 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 def load(path: str | os.PathLike[str]) -> Any:
     """Read a model that `save` wrote. Nothing in the file is run as code.
 
-    A file that is cut, damaged, inconsistent, oversized or from a newer vmse is a ValueError.
+    Parameters
+    ----------
+    path : str or path-like
+        A file that is cut, damaged, inconsistent, oversized or from a newer vmse is a ValueError.
+
+    Returns
+    -------
+    model
+        Of the class that was saved.
+
+    Examples
+    --------
+    >>> import vmse
+    >>> vmse.save(vmse.KernelSmoother(3).fit(*vmse.datasets.load_motorcycle()), "curve.vmse")
+    >>> vmse.load("curve.vmse")
+    KernelSmoother(sigma=3)
     """
     with open(path, "rb") as file:
         try:

@@ -1,5 +1,6 @@
 """What each place in an encoded row holds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -26,6 +27,16 @@ class RowLayout:
         """How many ranks each of the first `n_levels` levels of hats covers."""
         counts = (int((self.hat_levels > level).sum()) for level in range(n_levels))
         return tuple(count for count in counts if count)
+
+    def only(self, columns: Sequence[int]) -> Self:
+        """Without the inputs of all other columns."""
+        is_kept = np.isin(self.sources, columns)
+        return type(self)(
+            self.sources[is_kept],
+            self.noise_scales[is_kept[: self.n_dense]],
+            self.hat_levels[is_kept[: len(self.hat_levels)]],
+            self.category_rows[is_kept[self.n_dense :]],
+        )
 
     def with_dense(self, n: int) -> Self:
         """With n more dense inputs, each from a column of its own."""

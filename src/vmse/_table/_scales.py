@@ -17,7 +17,7 @@ from vmse._table._reader import Selection
 from vmse._table._scaling import KNOTS, scale_columns
 from vmse._wild import FEW, tame_range
 
-HAT_LEVELS = 6
+HAT_LEVELS = 10
 SOFT_LIMIT = 8.0
 WIDEST_SCORE = 20.0
 MOST_ODD_ROWS = 3
@@ -40,19 +40,21 @@ class Scales:
     ranks: Floats  # (columns, KNOTS): their ranks, within [-0.5, 0.5].
     has_missing: NDArray[np.bool_]
     soft_limit: float  # Beyond those, scores bend so as to go no further than this.
-    most_hat_levels: int
+    levels: NDArray[np.int64]  # Of hats, that give each gap between values a cell of its own.
 
     def __post_init__(self) -> None:
         n = len(self)
-        shapes = [a.shape for a in (self.moments, self.knots, self.ranks, self.has_missing)]
+        shapes = [
+            a.shape for a in (self.moments, self.knots, self.ranks, self.has_missing, self.levels)
+        ]
         if (
-            shapes != [(n, 6), (n, KNOTS), (n, KNOTS), (n,)]
+            shapes != [(n, 6), (n, KNOTS), (n, KNOTS), (n,), (n,)]
             or not all(np.isfinite(a).all() for a in (self.moments, self.knots))
             or not all(a.flags.c_contiguous for a in (self.moments, self.knots, self.ranks))
             or (self.knots[:, 1:] < self.knots[:, :-1]).any()
             or not (np.abs(self.ranks) <= 0.5).all()
             or not (self.moments[:, [0, 2]] > 0).all()
-            or not (self.soft_limit > 0 and self.most_hat_levels > 0)
+            or not (self.soft_limit > 0 and (self.levels >= 0).all() and (self.levels < 64).all())
         ):
             raise ValueError("The numeric columns' scales are inconsistent.")
 
@@ -65,7 +67,7 @@ class Scales:
         n_columns = values.shape[1]
         moments = np.tile([1.0, 0, 1, 0, 0, 0], (n_columns, 1))
         knots, ranks = np.zeros((2, n_columns, KNOTS))
-        has_missing = np.zeros(n_columns, bool)
+        has_missing, levels = np.zeros(n_columns, bool), np.zeros(n_columns, np.int64)
         for j in range(n_columns):
             column = values[rows, j]
             present = np.sort(column[np.isfinite(column)])
@@ -75,24 +77,20 @@ class Scales:
             if not _is_nearly_constant(present, len(present)):
                 moments[j] = _moments(present)
                 knots[j], ranks[j] = _knots(present)
-        return cls(moments, knots, ranks, has_missing, SOFT_LIMIT, HAT_LEVELS)
+                n_gaps = int(np.count_nonzero(present[1:] > present[:-1]))
+                levels[j] = min((n_gaps - 1).bit_length(), HAT_LEVELS)
+        return cls(moments, knots, ranks, has_missing, SOFT_LIMIT, levels)
 
     def take(self, columns: Sequence[int] | NDArray[np.intp]) -> Self:
         """The scales of these columns alone."""
         columns = np.asarray(columns, np.intp)
-        arrays = ("moments", "knots", "ranks", "has_missing")
+        arrays = ("moments", "knots", "ranks", "has_missing", "levels")
         return replace(self, **{name: getattr(self, name)[columns] for name in arrays})
-
-    @cached_property
-    def _levels(self) -> NDArray[np.intp]:
-        n_gaps = (self.knots[:, 1:] > self.knots[:, :-1]).sum(axis=1)
-        levels = np.ceil(np.log2(np.maximum(n_gaps, 1)))
-        return np.minimum(levels, self.most_hat_levels).astype(np.intp)
 
     @cached_property
     def _parts(self) -> tuple[NDArray[np.intp], ...]:
         """The columns that give a rank, a score and a flag."""
-        ranked = np.argsort(-self._levels, kind="stable")[: np.count_nonzero(self._levels)]
+        ranked = np.argsort(-self.levels, kind="stable")[: np.count_nonzero(self.levels)]
         varies = self.knots[:, -1] > self.knots[:, 0]
         return ranked, np.flatnonzero(varies), np.flatnonzero(self.has_missing)
 
@@ -107,8 +105,8 @@ class Scales:
 
     @property
     def hat_levels(self) -> NDArray[np.intp]:
-        """For each rank, the levels that give each gap between its knots a cell of its own."""
-        return self._levels[self._parts[0]]
+        """For each rank, decreasing."""
+        return self.levels[self._parts[0]].astype(np.intp)
 
     @cached_property
     def _slots(self) -> NDArray[np.int32]:
@@ -147,7 +145,7 @@ def _is_nearly_constant(ordered: Floats, n_rows: int) -> bool:
 
 
 def _moments(ordered: Floats) -> tuple[float, ...]:
-    """Wild values cannot flatten the rest, and no score in a long tail is too large to learn from."""
+    """Wild values cannot flatten the rest, and no score in a long tail is too large to learn."""
     least, most = tame_range(ordered)
     trim = max(1, len(ordered) // 100) if len(ordered) > 4 else 0
     low, high = ordered[[trim, -1 - trim]].clip(least, most)

@@ -7,17 +7,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import nnls
-from sklearn.utils import gen_batches
 
 from vmse._networks import Examples, Floats
 from vmse._table._layout import RowLayout
+from vmse._training._judge import Jitter, Judge
 from vmse._training._problem import Problem
 from vmse._training._protocols import Predictor
 
-LEAST_SHARE = 0.04  # A recipe with less is not worth its prediction time.
-PRIOR_ROWS = 10  # The pull towards equal shares, in rows' worth of evidence.
-BLOCK_CELLS = 100_000
+HOPELESS = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,38 +55,21 @@ class Blend:
         return out
 
 
-def choose_shares(problem: Problem, outputs: Sequence[NDArray[Any]]) -> Floats:
-    """The non-negative shares, summing to 1, whose blend of `outputs` has least squared error."""
-    if len(outputs) == 1:
-        return np.ones(1)
-    gram = _error_products(problem, outputs)
-    gram /= max(gram.diagonal().min(), 1e-300)
-    gram += np.eye(len(gram)) * PRIOR_ROWS / problem.judged.n_rows
-    shares, kept = np.zeros(len(gram)), np.arange(len(gram))
-    while True:
-        # On the simplex, w'Gw is least in the direction that minimises w'Gw + (sum(w) - 1)**2.
-        values, vectors = np.linalg.eigh(gram[np.ix_(kept, kept)])
-        system = np.vstack([np.sqrt(values.clip(0))[:, None] * vectors.T, np.ones(len(kept))])
-        found = nnls(system, np.eye(len(system))[-1])[0]
-        found /= found.sum()
-        if found.min() >= LEAST_SHARE:
-            shares[kept] = found
+def choose_shares(
+    problem: Problem, outputs: Sequence[NDArray[Any]], jitters: Sequence[Jitter], least: Floats
+) -> Floats:
+    """Shares that sum to 1. A recipe gets at least its entry in `least`, or else nothing."""
+    shares, kept, factors = np.zeros(len(outputs)), list(range(len(outputs))), None
+    while len(kept) > 1:
+        own = [outputs[k] for k in kept], [jitters[k] for k in kept]
+        factors = Judge(problem.loss, problem.judged, *own).best_factors(factors)[0] + 1e-9
+        margins = factors / factors.sum() / least[kept]
+        if margins.min() >= 1:
+            shares[kept] = factors / factors.sum()
             return shares
-        kept = np.delete(kept, found.argmin())
-
-
-def _error_products(problem: Problem, outputs: Sequence[NDArray[Any]]) -> Floats:
-    """The weighted inner products of the recipes' errors."""
-    examples, residuals = problem.judged, problem.loss.residuals
-    gram = np.zeros((len(outputs), len(outputs)))
-    for rows in gen_batches(examples.n_rows, 1 + BLOCK_CELLS // problem.loss.n_outputs):
-        errors = np.array([residuals(own[rows], examples.targets[rows]) for own in outputs], float)
-        # Where a recipe has no output for a row, it is credited with the others' mean.
-        known = ~np.isnan(errors)
-        typical = np.nansum(errors, axis=0) / np.maximum(known.sum(axis=0), 1)
-        errors = np.where(known, errors, typical)
-        if examples.weights is not None:
-            errors *= np.sqrt(examples.weights[rows])[:, None]
-        errors = errors.reshape(len(outputs), -1)
-        gram += np.einsum("ai,bi->ab", errors, errors)
-    return gram
+        # The hopeless go together, and the doubtful one at a time.
+        stays = margins > HOPELESS
+        stays[margins.argmin()] = False
+        kept, factors = np.array(kept)[stays].tolist(), factors[stays]
+    shares[kept] = 1
+    return shares

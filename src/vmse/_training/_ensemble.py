@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,12 +39,13 @@ class Ensemble:
     tail: Tail | None = None
 
     @classmethod
-    def fit(cls, problem: Problem, y: NDArray[Any], settings: Settings) -> tuple[Self, Search]:
+    def fit(cls, problem: Problem, settings: Settings) -> tuple[Self, Search]:
         """Also returns the first search, whose outputs are amended to be the ensemble's."""
         search = Search(problem, settings)
+        problem = search.problem
         refits = tuple(_refit(problem, settings, search))
         tail = None
-        if excess := problem.loss.excess(search.oob_outputs, y):
+        if excess := problem.loss.excess(search.oob_outputs, problem.training.targets):
             tail, added = Tail.fit(problem, *excess, draw_seeds(settings.seed + 1, 4))
             search.oob_outputs += added
         ensemble = cls(search.blend, refits, tail)
@@ -101,7 +102,7 @@ def _refit(problem: Problem, settings: Settings, first: Search) -> Iterator[Refi
         training = _with_outputs(problem.training, outputs, gain)
         validation = problem.validation and _with_outputs(problem.validation, outputs, gain)
         own = replace(problem, loss=loss, training=training, validation=validation)
-        search = Search(own, settings)
+        search = Search(own, settings, may_prune=False)
         first.oob_outputs[:, outputs] = gain * search.oob_outputs
         yield Refit(search.blend, outputs, gain)
 

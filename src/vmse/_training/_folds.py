@@ -7,11 +7,27 @@ from numpy.typing import NDArray
 
 from vmse._sgd import Counts, Seeds, draw_bootstraps
 
+N_TWINS = 2
+LEAST_FOLDS = 4
+
 
 def draw_counts(
     seeds: Seeds, strata: NDArray[Any], groups: NDArray[np.intp] | None, bootstrap: bool
 ) -> Counts:
-    """How often each member sees each row. A group's rows come and go together."""
+    """How often each member sees each row. A group's rows come and go together.
+
+    Among enough members, the last two see the same rows as the first two. How far such twins
+    disagree on unseen rows tells how much a bag gains by averaging.
+    """
+    if len(seeds) >= N_TWINS + LEAST_FOLDS and not bootstrap:
+        counts = _draw_counts(seeds[:-N_TWINS], strata, groups, bootstrap)
+        return np.concatenate([counts, counts[:N_TWINS]])
+    return _draw_counts(seeds, strata, groups, bootstrap)
+
+
+def _draw_counts(
+    seeds: Seeds, strata: NDArray[Any], groups: NDArray[np.intp] | None, bootstrap: bool
+) -> Counts:
     n_units = len(strata) if groups is None else int(groups.max()) + 1
     if bootstrap:
         counts = draw_bootstraps(seeds, n_units)
@@ -25,7 +41,7 @@ def draw_counts(
 def _leave_out_folds(seeds: Seeds, keys: NDArray[Any]) -> Counts:
     """Each member leaves out one fold. Units with like keys are dealt to different folds."""
     n_units = len(keys)
-    n_folds = min(max(len(seeds), 4) if len(seeds) <= 16 else 8, n_units)
+    n_folds = min(max(len(seeds), LEAST_FOLDS) if len(seeds) <= 16 else 8, n_units)
     counts = np.empty((len(seeds), n_units), np.uint8)
     folds = np.empty(n_units, np.uint8)
     hands = np.tile(np.arange(n_folds, dtype=np.uint8), (-(-n_units // n_folds), 1))

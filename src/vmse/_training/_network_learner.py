@@ -1,6 +1,6 @@
 """Trains one recipe's networks in rounds, keeping the checkpoint that is judged best."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -8,16 +8,21 @@ from typing import Any, Self
 import numpy as np
 
 from vmse._networks import Architecture, Floats, Networks, Singles
-from vmse._out_of_bag import average, guess
+from vmse._out_of_bag import Guess, average, guess
 from vmse._parallel import Job, Workers
 from vmse._sgd import Members, Rule, Seeds, fan_in_limits
+from vmse._table._reader import Selection
 from vmse._training._focus import Terms
 from vmse._training._folds import draw_counts
+from vmse._training._judge import NO_JITTER, Jitter, Judge
 from vmse._training._network_recipe import NetworkSettings
 from vmse._training._network_round import Checkpoint, Part, advance
+from vmse._training._pooled import LogPooled
 from vmse._training._problem import Problem
 from vmse._training._protocols import RecipeReport
+from vmse._training._pruning import narrow_networks
 from vmse._training._screening import screen
+from vmse._training._sensitivity import sensitivities
 
 GROWTH = 0.4  # An early round is this share of the epochs before it.
 LEAST_GAIN = 1e-3  # A smaller relative fall in the loss does not renew the patience.
@@ -31,7 +36,9 @@ class NetworkRecipe(NetworkSettings):
     def with_settings(self, settings: Mapping[str, Any], by_user: bool = False) -> Self:
         return replace(self, given=tuple(settings) if by_user else self.given, **settings)
 
-    def start(self, problem: Problem, seeds: Seeds, n_workers: int) -> "NetworkLearner":
+    def start(
+        self, problem: Problem, seeds: Seeds, n_workers: int, earlier: Sequence[Any] = ()
+    ) -> "NetworkLearner":
         return NetworkLearner(problem, self, seeds, n_workers)
 
     def train_alone(self, problem: Problem, seeds: Seeds) -> "NetworkLearner":
@@ -59,7 +66,9 @@ class NetworkLearner:
         self.history: list[tuple[int, float, float]] = []  # Epoch, judged loss, training loss.
         self.loss, self.best_epoch, self.stale = np.inf, 0, 0
         self.outputs: Singles  # At the best checkpoint, for the judged rows.
-        self._weights: list[Singles]
+        self.networks: Networks
+        self.jitter, self._scale = NO_JITTER, np.ones(1)
+        self._n_unseen = problem.unseen(self.counts).sum(axis=0)
 
     def _starting_members(self, priors: Floats) -> Members:
         architecture, terms = self.architecture, self.terms
@@ -103,16 +112,40 @@ class NetworkLearner:
             return
         self.parts = [checkpoint.part for checkpoint in checkpoints]
         self.epoch = self.parts[0].members.epoch
-        guesses = (guess for checkpoint in checkpoints for guess in checkpoint.guesses)
+        guesses = [guess for checkpoint in checkpoints for guess in checkpoint.guesses]
         shape = (self.problem.judged.n_rows, self.architecture.n_outputs)
-        outputs = average(guesses, shape, np.float32)
-        loss = self.problem.judge(outputs)
+        means = average(guesses, shape, np.float32)
+        outputs, jitter = self.problem.loss.unlink(means), self._sample_jitter(guesses, means)
+        judge = Judge(self.problem.loss, self.problem.judged, [outputs], [jitter])
+        self._scale, loss = judge.best_factors(self._scale, (self.problem.loss.least_scale, 1))
         errors = np.concatenate([part.members.previous_mse.sum(axis=1) for part in self.parts])
         self.history.append((self.epoch, loss, errors.mean()))
         self.stale = 0 if loss < (1 - LEAST_GAIN) * self.loss else self.stale + 1
         if loss < self.loss:
-            self.loss, self.best_epoch, self.outputs = loss, self.epoch, outputs
-            self._weights = [checkpoint.averaged for checkpoint in checkpoints]
+            self.loss, self.best_epoch, self.outputs, self.jitter = (
+                loss,
+                self.epoch,
+                outputs,
+                jitter,
+            )
+            weights = np.concatenate([checkpoint.averaged for checkpoint in checkpoints])
+            self.networks = Networks(self.architecture, weights)
+
+    def _sample_jitter(self, guesses: list[Guess], means: Singles) -> Jitter:
+        """One member's distance from the mean of several, scaled to the jitter of all outputs."""
+        n_unseen = self._n_unseen
+        rows = np.flatnonzero(n_unseen > 1)
+        share = np.mean(1 / n_unseen[n_unseen > 0]) - 1 / len(self.seeds)
+        if not len(rows) or share < 1e-6:
+            return NO_JITTER
+        single = np.empty_like(means)
+        for own in guesses:
+            single[own.rows] = own.outputs
+        sizes = np.sqrt(share * n_unseen[rows] / (n_unseen[rows] - 1))
+        # Measured by a short step, since a logarithm would exaggerate a long one towards 0.
+        unlink = self.problem.loss.unlink
+        distances = 10 * (unlink(0.9 * means[rows] + 0.1 * single[rows]) - unlink(means[rows]))
+        return Jitter(rows, distances * sizes[:, None])
 
     def _end_in_divergence(self) -> None:
         """With automatic settings, a late divergence only ends training at the best checkpoint."""
@@ -137,7 +170,8 @@ class NetworkLearner:
             return True
         if self.stale >= self.recipe.patience:
             return False
-        if len(self.history) < 6:
+        # An additive member seldom rivals the best, and yet adds to it.
+        if len(self.history) < 6 or not self.recipe.hidden_layer_sizes:
             return True
         # Give up if, at the pace of the last three rounds, it could never rival the best.
         earlier_epoch, earlier_loss, _ = self.history[-4]
@@ -145,14 +179,36 @@ class NetworkLearner:
         pace = min(self.loss / max(earlier_loss, 1e-30), 1.0)
         return bool(self.loss * pace**spans_left < HOPELESS * best_loss)
 
-    def oob_outputs(self, rows: slice) -> Singles:
+    def oob_outputs(self, rows: Selection) -> Singles:
         training = self.problem.training.take(rows)
-        guesses = guess(self.predictor(), training, self.counts[:, rows] == 0)
-        return average(guesses, (training.n_rows, self.architecture.n_outputs), np.float32)
+        guesses = guess(self.networks, training, self.counts[:, rows] == 0)
+        means = average(guesses, (training.n_rows, self.architecture.n_outputs), np.float32)
+        return self.problem.loss.unlink(means)
 
-    def predictor(self) -> Networks:
-        self._weights = [np.concatenate(self._weights)] if self._weights[1:] else self._weights
-        return Networks(self.architecture, self._weights[0])
+    def predictor(self) -> Networks | LogPooled:
+        floor = self.problem.loss.floor
+        return self.networks if floor is None else LogPooled(self.networks, floor)
+
+    def narrow(self, problem: Problem) -> None:
+        """Drops the columns that `problem` lacks. Its outputs stay those that chose nothing."""
+        self.networks = narrow_networks(
+            self.networks, self.problem, problem.layout.sources.tolist()
+        )
+        self.problem, self.architecture = problem, self.recipe.architecture(problem)
+        self.terms = Terms.of(problem, self.architecture, self.recipe)
+
+    def relevance(self) -> dict[int, float]:
+        """For each column of X, roughly the variance that it gives the first layer."""
+        shares = self.terms.relevance(self.architecture.blocks[0].of(self.networks.weights))
+        columns = np.unique(self.problem.layout.sources).tolist()
+        return dict(zip(columns, shares.mean(axis=0).tolist(), strict=True))
+
+    def sensitivities(self, most_columns: int) -> dict[int, float]:
+        """For the most relevant columns, how far shuffling each moves the outputs."""
+        relevance = self.relevance()
+        columns = sorted(relevance, key=relevance.__getitem__)[-most_columns:]
+        few = Networks(self.networks.architecture, self.networks.weights[:4])
+        return dict(zip(columns, sensitivities(self.problem, few, columns).tolist(), strict=True))
 
     def report(self, share: float) -> RecipeReport:
         recipe = self.recipe
@@ -170,11 +226,13 @@ def _rule(problem: Problem, recipe: NetworkRecipe, architecture: Architecture) -
     sigmas = (sigma * layout.noise_scales).astype(np.float32)
     return Rule(
         lam=recipe.lam,
+        category_dropout=recipe.category_dropout,
         sigma=sigmas if sigmas.any() else None,
         noise_sources=sources.astype(np.int32),
         clip=problem.loss.clip,
         damping=min(1.0, DAMPED_RATE / recipe.learning_rate),
         negligible=problem.loss.negligible_error,
+        least_step=problem.loss.least_step,
         # A snapshot visits every weight, which must stay cheap beside the steps between two.
         snapshot_steps=max(
             32, min(n_rows // 16, 512), 8 * architecture.n_stored // architecture.cost

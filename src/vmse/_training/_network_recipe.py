@@ -11,7 +11,7 @@ class NetworkSettings:
     name: str
     hidden_layer_sizes: tuple[int, ...] = (32, 32)
     activation: str = "smooth_relu"
-    n_estimators: int = 8
+    n_estimators: int = 10
     max_epochs: int = 128
     patience: int = 3  # Checkpoints without a gain before stopping.
     learning_rate: float = 0.04
@@ -23,6 +23,7 @@ class NetworkSettings:
     shrinkage: float = 0.01  # The group lasso on each column's weights.
     focus: float = 1.0  # A column's learning rate follows its relevance to this power.
     screens: bool = False  # Good for a wide table, unless its columns matter only together.
+    category_dropout: float = 0.0
     bootstrap: bool = False
     nu: float = 0.0
     sigma: float | Floats = 0.0  # In standard deviations of each column.

@@ -71,7 +71,8 @@ def vmse_brackets(
     squares = np.zeros(counts.shape, np.float32)
     for member, own in enumerate(counts):
         for rows, outputs, _ in guess(networks.member(member), examples, own[None] > 0, poll):
-            squares[member, rows] = problem.loss.row_losses(outputs, examples.targets[rows])
+            errors = problem.loss.residuals(problem.loss.unlink(outputs), examples.targets[rows])
+            squares[member, rows] = np.square(errors).sum(axis=1)
         weights = own if examples.weights is None else own * examples.weights
         squares[member] /= np.average(squares[member], weights=weights) + 1e-20
     return np.clip(1 + np.float32(min(2 * nu, 1e9)) * (squares - 1), *BRACKET_RANGE)

@@ -15,7 +15,10 @@ from vmse._table._layout import RowLayout
 from vmse._wild import FEW
 
 UNLIKELY = 0.05  # A row that chance would give less often than this repeats only as a copy.
-MIXED_SHARE = 0.3  # Where this many repeated inputs have several targets, they really do recur.
+# Where this many repeated inputs have several targets, they really do recur: with single rows
+# about, and without.
+MIXED_SHARES = (0.05, 0.3)
+SINGLE_SHARE = 0.15
 FINE_HAT_LEVELS = 6  # A column with this many has more values than a sample shows.
 MOST_COMMON_ROWS = 3
 SAMPLE_ROWS = 2000
@@ -57,7 +60,9 @@ def find_observations(
     is_rare[is_rare] = _chances(examples, layout, firsts, is_rare) * examples.n_rows < UNLIKELY
     # Related columns make every row look rare. But no copy has another target.
     votes = is_rare / np.bincount(inputs)[inputs]
-    is_rare &= votes @ is_mixed < MIXED_SHARE * votes.sum()
+    # Oversampling a class, or the whole table, leaves that class hardly any single rows.
+    has_singles = np.bincount(targets, n_repeats == 1) > SINGLE_SHARE * np.bincount(targets)
+    is_rare &= votes @ is_mixed < np.where(has_singles[targets], *MIXED_SHARES) * votes.sum()
     is_copied = (n_repeats > 1) & (is_rare | is_mixed & (n_alike * target_shares < UNLIKELY))
     # A very few much repeated rows, such as an empty one, are common cases.
     is_common = is_copied & (n_repeats >= FEW)

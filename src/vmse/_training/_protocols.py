@@ -1,6 +1,6 @@
 """What a kind of member provides: a recipe starts a learner, which ends as a predictor."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
@@ -11,12 +11,14 @@ from vmse._networks import Examples, Floats, Singles
 from vmse._parallel import Trainee
 from vmse._sgd import Seeds
 from vmse._table._layout import RowLayout
+from vmse._table._reader import Selection
+from vmse._training._judge import Jitter
 from vmse._training._problem import Problem
 
 
 @dataclass(frozen=True, eq=False)
 class RecipeReport:
-    """How one recipe fared. Losses are mean squared errors of standardised y, or Brier scores."""
+    """How one recipe fared. Losses are squared errors of standardised y, or log losses."""
 
     name: str
     hidden_layer_sizes: tuple[int, ...]
@@ -25,7 +27,7 @@ class RecipeReport:
     sigma: float | Floats
     lam: float
     share: float  # Of the blend; 0 if it was dropped.
-    best_epoch: int
+    best_epoch: int  # 0 for a smoother, which is solved at once.
     epochs: NDArray[np.int64]  # The checkpoints.
     oob_loss: Floats  # At each checkpoint; on the validation set, if one was given.
     training_loss: Floats
@@ -56,8 +58,9 @@ class Predictor(Protocol):
 class Learner(Trainee, Protocol):
     """A recipe in training."""
 
-    loss: float  # The least so far, on the judged rows.
-    outputs: Singles  # For the judged rows, at that point; NaN where every member saw the row.
+    loss: float  # On the judged rows; infinite while it has nothing to offer.
+    outputs: Singles  # For those rows; NaN where every member saw the row.
+    jitter: Jitter
 
     @property
     def progress(self) -> float:
@@ -66,7 +69,7 @@ class Learner(Trainee, Protocol):
     def consider_stopping(self, best_loss: float) -> None:
         """Called after each round, with the least loss of any learner."""
 
-    def oob_outputs(self, rows: slice) -> Singles:
+    def oob_outputs(self, rows: Selection) -> Singles:
         """For these training rows, from members that did not see them."""
 
     def predictor(self) -> Predictor: ...
@@ -83,4 +86,7 @@ class Recipe(Protocol):
     def with_settings(self, settings: Mapping[str, Any], by_user: bool = False) -> Self:
         """With those of the estimator's parameters that apply to this kind of member."""
 
-    def start(self, problem: Problem, seeds: Seeds, n_workers: int) -> Learner: ...
+    def start(
+        self, problem: Problem, seeds: Seeds, n_workers: int, earlier: Sequence[Any] = ()
+    ) -> Learner:
+        """`earlier` holds the learners of networks, if those have already finished."""

@@ -10,16 +10,24 @@ from sklearn.utils import gen_batches
 
 from vmse._networks import Singles
 from vmse._out_of_bag import Guess, average, known_rows
-from vmse._parallel import Workers
+from vmse._parallel import Workers, one_blas_thread
 from vmse._sgd import Seeds, draw_seeds
 from vmse._training._blend import Blend, choose_shares
-from vmse._training._efforts import plan
-from vmse._training._network_learner import NetworkRecipe
+from vmse._training._efforts import Effort, plan
+from vmse._training._network_learner import NetworkLearner, NetworkRecipe
 from vmse._training._problem import JUDGED_CELLS, Problem
 from vmse._training._protocols import Learner, Recipe, RecipeReport
+from vmse._training._pruning import choose_columns, narrow_problem
+from vmse._training._tail import LEAST_MEAN
 
 # Below this share of unexplained variance a table counts as nearly free of noise.
 LOW_NOISE = 0.04
+SOME_NOISE, MUCH_NOISE = 0.1, 0.96
+FEW_ROWS = 300
+# A recipe is not worth its prediction time with less than the first, and the second times its
+# share of that time.
+LEAST_SHARE, COSTLY_SHARE = 0.03, 0.1
+SOFTNESS_CELLS = 4000
 TRIAL_NU = 0.75
 SAFE_RATE = 0.08
 MOST_LOST = 0.15  # Of what a safe rate learns.
@@ -39,47 +47,73 @@ class Settings(NamedTuple):
 class Search:
     """One effort's recipes, trained and blended."""
 
+    problem: Problem  # Without the columns that turned out to be of no use.
     blend: Blend
     reports: tuple[RecipeReport, ...]
     oob_outputs: Singles  # NaN for a row that is in every bag.
     judged_outputs: NDArray[Any]
 
-    def __init__(self, problem: Problem, settings: Settings) -> None:
-        self._problem = problem
+    def __init__(self, problem: Problem, settings: Settings, may_prune: bool = True) -> None:
+        self.problem, self._settings = problem, settings
         self._learners: list[Learner] = []
-        recipes, given = plan(settings.effort, problem), settings.given
-        seeds = [
-            draw_seeds(int(root), given.get("n_estimators", 0) + 32)
-            for root in draw_seeds(settings.seed, len(recipes))
-        ]
-        bar: Any = _progress_bar(len(recipes)) if settings.verbose else nullcontext()
-        with bar as self._bar, Workers(settings.n_jobs, problem) as self._workers:
-            self._train_all([r.with_settings(given, by_user=True) for r in recipes], seeds, given)
-            if given.get("learning_rate", 0) > SAFE_RATE:
-                self._check_rate(recipes[0], seeds[0], given)
-        self._blend()
+        self._seeds = (
+            draw_seeds(int(root), settings.given.get("n_estimators", 0) + 32)
+            for root in draw_seeds(settings.seed, 99)
+        )
+        effort = plan(settings.effort, problem)
+        self._n_planned = len(effort.networks) + len(effort.smoothers)
+        bar: Any = _progress_bar() if settings.verbose else nullcontext()
+        with bar as self._bar, one_blas_thread():
+            with Workers(settings.n_jobs, problem) as self._workers:
+                networks = self._train_networks(effort)
+                if may_prune:
+                    self._prune(networks)
+                self._train_smoothers(effort, networks)
+            self._blend()
 
-    def _train_all(
-        self, recipes: Sequence[Recipe], seeds: Sequence[Seeds], given: Mapping[str, Any]
-    ) -> None:
-        first, *others = recipes
-        (pilot,) = self._train([first], seeds)
-        is_quiet = pilot.loss < LOW_NOISE * self._problem.loss.baseline_loss
-        if others and "nu" not in given and is_quiet:
-            if self._bar is not None:
-                self._bar.total += 1
-            # The trial shares the pilot's seeds, so that nu is all that differs.
-            settings = {"name": f"{first.name} with nu", "nu": TRIAL_NU}
-            (trial,) = self._train([first.with_settings(settings)], seeds)
-            if trial.loss < pilot.loss:
-                others = [recipe.with_settings({"nu": TRIAL_NU}) for recipe in others]
-        self._train(others, seeds[1:])
+    def _unexplained(self) -> float:
+        return min(learner.loss for learner in self._learners) / self.problem.loss.baseline_loss
+
+    def _train_networks(self, effort: Effort) -> list[NetworkLearner]:
+        given = self._settings.given
+        learners = self._train([r.with_settings(given, by_user=True) for r in effort.networks])
+        if given.get("learning_rate", 0) > SAFE_RATE:
+            self._check_rate(effort.networks[0], next(self._seeds), given)
+        is_quiet = self.problem.loss.can_be_exact and self._unexplained() < LOW_NOISE
+        if effort.gaussian and is_quiet and "nu" not in given:
+            best = min(learners, key=lambda learner: learner.loss).recipe
+            learners += self._train(
+                [best.with_settings({"name": f"{best.name} with nu", "nu": TRIAL_NU})]
+            )
+        return learners
+
+    def _prune(self, networks: list[NetworkLearner]) -> None:
+        problem, best = self.problem, min(networks, key=lambda learner: learner.loss)
+        # The columns that foretell a tail may hardly show in the body.
+        excess = problem.loss.excess(best.outputs, problem.judged.targets)
+        if excess and np.abs(excess[0]).mean() > LEAST_MEAN * problem.loss.output_size:
+            return
+        columns = choose_columns(
+            problem, best.networks, best.counts, problem.judge(best.outputs), best.relevance()
+        )
+        if columns is not None:
+            self.problem = narrow_problem(problem, columns)
+            for learner in networks:
+                learner.narrow(self.problem)
+
+    def _train_smoothers(self, effort: Effort, networks: list[NetworkLearner]) -> None:
+        # Where the networks found next to nothing, their metric is only what luck favoured.
+        recipes = [*effort.smoothers] if self._unexplained() < MUCH_NOISE else []
+        may_be_smooth = self._unexplained() < SOME_NOISE or self.problem.training.n_rows <= FEW_ROWS
+        if effort.gaussian and self.problem.loss.can_be_exact and may_be_smooth:
+            recipes.append(effort.gaussian)
+        self._train(recipes, networks)
 
     def _check_rate(self, recipe: NetworkRecipe, seeds: Seeds, given: Mapping[str, Any]) -> None:
         """Dead networks look like a table with nothing to learn, until a safe rate is tried."""
         control = recipe.with_settings({**given, "learning_rate": recipe.learning_rate})
-        safe_loss = control.train_alone(self._problem, seeds).loss
-        baseline = self._problem.loss.baseline_loss
+        safe_loss = control.train_alone(self.problem, seeds).loss
+        baseline = self.problem.loss.baseline_loss
         lost = min(learner.loss for learner in self._learners) - safe_loss
         if lost > max(MOST_LOST * (baseline - safe_loss), LUCK * baseline):
             raise ValueError(
@@ -88,37 +122,66 @@ class Search:
                 f"{recipe.learning_rate}. Use a lower value."
             )
 
-    def _train(self, recipes: Sequence[Recipe], seeds: Sequence[Seeds]) -> list[Learner]:
+    def _train(self, recipes: Sequence[Recipe], earlier: Sequence[Any] = ()) -> list[Any]:
         learners = [
-            recipe.start(self._problem, own_seeds, self._workers.count)
-            for recipe, own_seeds in zip(recipes, seeds, strict=False)
+            recipe.start(self.problem, next(self._seeds), self._workers.count, earlier)
+            for recipe in recipes
         ]
         self._learners += learners
         self._workers.train(learners, self._review)
         return learners
 
     def _review(self) -> None:
-        best_loss = min(learner.loss for learner in self._learners)
-        for learner in self._learners:
-            learner.consider_stopping(best_loss)
+        ready = [learner for learner in self._learners if learner.loss < np.inf]
+        for learner in ready:
+            learner.consider_stopping(min(other.loss for other in ready))
+        self._show_progress(ready)
+
+    def _show_progress(self, ready: list[Learner]) -> None:
         if self._bar is not None:
-            label = "validation_loss" if self._problem.validation else "oob_loss"
-            self._bar.set_postfix({label: f"{best_loss:.4g}"}, refresh=False)
+            label = "validation_loss" if self.problem.validation else "oob_loss"
+            self._bar.set_postfix({label: f"{min(x.loss for x in ready):.4g}"}, refresh=False)
+            self._bar.total = max(self._n_planned, len(self._learners))
             self._bar.update(sum(learner.progress for learner in self._learners) - self._bar.n)
 
     def _blend(self) -> None:
-        learners, self._learners = self._learners, []
-        shares = choose_shares(self._problem, [learner.outputs for learner in learners])
+        problem = self.problem
+        self._n_planned = 0
+        self._show_progress(self._learners)
+        learners, self._learners = [x for x in self._learners if x.loss < np.inf], []
+        costs = np.array([learner.predictor().cost for learner in learners])
+        least = LEAST_SHARE + COSTLY_SHARE * costs / costs.sum()
+        outputs, jitters = [x.outputs for x in learners], [x.jitter for x in learners]
+        shares = choose_shares(problem, outputs, jitters, least)
         self.reports = tuple(x.report(s) for x, s in zip(learners, shares.tolist(), strict=True))
         kept = [learner for learner, share in zip(learners, shares, strict=True) if share]
         predictors = tuple(learner.predictor() for learner in kept)
-        self.blend = Blend(predictors, shares[shares > 0], self._problem.loss.n_outputs)
+        self.blend = Blend(predictors, shares[shares > 0], self.problem.loss.n_outputs)
         self.oob_outputs = self.judged_outputs = self._mix([learner.outputs for learner in kept])
-        training, n_outputs = self._problem.training, self.blend.n_outputs
-        if self._problem.judged is not training:
+        training, n_outputs = self.problem.training, self.blend.n_outputs
+        if self.problem.judged is not training:
             self.oob_outputs = np.empty((training.n_rows, n_outputs), np.float32)
             for rows in gen_batches(training.n_rows, 1 + JUDGED_CELLS // n_outputs):
                 self.oob_outputs[rows] = self._mix([x.oob_outputs(rows) for x in kept])
+        if problem.loss.floor is not None:
+            self._soften_like_the_bag()
+
+    def _soften_like_the_bag(self) -> None:
+        """The log of a bag's mean is less bold than a member's log, which out-of-bag rows get."""
+        judged, baseline = self.problem.judged, self.problem.loss.baseline
+        rows = np.arange(
+            0, judged.n_rows, 1 + judged.n_rows * len(baseline) // SOFTNESS_CELLS, dtype=np.int32
+        )
+        of_bag = self.blend.predict(judged, rows) - baseline
+        of_one = (
+            np.tensordot(self.blend.member_shares, self.blend.predict_members(judged, rows), 1)
+            - baseline
+        )
+        softness = np.clip(np.vdot(of_bag, of_one) / (np.vdot(of_one, of_one) + 1e-30), 0.5, 1)
+        self.oob_outputs *= np.float32(softness)
+        self.oob_outputs += (1 - softness) * baseline
+        if self.problem.validation is None:
+            self.judged_outputs = self.oob_outputs[self.problem.judged_rows]
 
     def _mix(self, outputs: Sequence[NDArray[Any]]) -> Singles:
         """The blend of each row's outputs, over the recipes that have one for it."""
@@ -129,8 +192,8 @@ class Search:
         return average(guesses, outputs[0].shape, np.float32)
 
 
-def _progress_bar(n_recipes: int) -> Any:
+def _progress_bar() -> Any:
     from tqdm.auto import tqdm  # In a notebook without widgets, this import warns.
 
     layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
-    return tqdm(total=n_recipes, desc="vmse", bar_format=layout)
+    return tqdm(total=1, desc="vmse", bar_format=layout)

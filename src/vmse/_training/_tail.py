@@ -125,7 +125,7 @@ def _learn_odds(
     judges = rng.integers(len(learner.counts), size=units.max() + 1)
     judges[units[rows]] = learner.counts.argmin(axis=0)
     wanted = judges[units] == np.arange(len(learner.counts))[:, None]
-    networks = learner.predictor()
+    networks = learner.networks
     shape = (training.n_rows, sizes.shape[1] + 1)
     return networks, _odds(average(guess(networks, training, wanted), shape, np.float64))
 

@@ -13,6 +13,7 @@ from vmse._storage._schema._record import (
     FLAGS,
     FLOATS,
     NONE,
+    SINGLES,
     Array,
     EstimatorRecord,
     Many,
@@ -23,11 +24,13 @@ from vmse._table._encoder import Encoder
 from vmse._table._scales import Scales
 from vmse._training._blend import Blend
 from vmse._training._ensemble import Ensemble, Refit
+from vmse._training._features import Metric, Smoother, Tree, Waves
+from vmse._training._pooled import LogPooled
 from vmse._training._protocols import RecipeReport
 from vmse._training._tail import Tail
 from vmse._uncertainty import Intervals, NoiseModel, Scores, Sets
 
-PREDICTORS = [Networks]
+PREDICTORS = [Networks, LogPooled, Smoother]
 CALIBRATIONS = [TargetScale, ClassCalibration]
 _FITTED = {"model": Model, "recipes": Many(RecipeReport), "oob": FLOATS, "oob_score": float}
 _ATTRIBUTES = {
@@ -58,7 +61,7 @@ RECORDS = {
             "ranks": FLOATS,
             "has_missing": FLAGS,
             "soft_limit": float,
-            "most_hat_levels": int,
+            "levels": Array(np.int64),
         },
     ),
     "ensemble": Record(Ensemble, {"blend": Blend, "refits": Many(Refit), "tail": [Tail, NONE]}),
@@ -67,12 +70,41 @@ RECORDS = {
         Tail,
         {"networks": Networks, "outputs": Array(np.int64), "edges": FLOATS, "heights": FLOATS},
     ),
+    "log pooled": Record(LogPooled, {"networks": Networks, "floor": float}),
+    "feature smoother": Record(
+        Smoother,
+        {
+            "metric": Metric,
+            "tree": Tree,
+            "waves": Waves,
+            "heads": [SINGLES, FLOATS],
+            "offsets": FLOATS,
+        },
+    ),
+    "metric": Record(
+        Metric,
+        {
+            "places": Array(np.int64),
+            "gains": FLOATS,
+            "code_places": Array(np.int64),
+            "levels": FLOATS,
+        },
+    ),
+    "tree": Record(Tree, {"cuts": FLOATS}),
+    "waves": Record(Waves, {"frequencies": [SINGLES, FLOATS]}),
     "blend": Record(Blend, {"predictors": Many(PREDICTORS), "shares": FLOATS, "n_outputs": int}),
     "target scale": Record(
         TargetScale, {"unit": FLOATS, "offset": FLOATS, "slope": FLOATS, "bounds": FLOATS}
     ),
     "class calibration": Record(
-        ClassCalibration, {"power": float, "floor": float, "offsets": FLOATS, "is_trained": FLAGS}
+        ClassCalibration,
+        {
+            "power": float,
+            "floor": [float, NONE],
+            "offsets": FLOATS,
+            "least": FLOATS,
+            "is_trained": FLAGS,
+        },
     ),
     "intervals": Record(Intervals, {"scores": Scores, "noise": [NoiseModel, NONE]}),
     "sets": Record(Sets, {"scores": Scores}),
@@ -133,7 +165,9 @@ def _numeric_from_1(old: dict[str, Any]) -> Node:
     """The encoder's upgrade takes this node apart."""
     arrays = {key: old[key] for key in ("knots", "ranks", "has_missing")}
     moments = np.pad(old["moments"], [(0, 0), (0, 2)])  # Scores bent from 0 onwards.
-    scales = node("scales", moments=moments, soft_limit=12.0, most_hat_levels=6, **arrays)
+    n_gaps = np.count_nonzero(old["knots"][:, 1:] > old["knots"][:, :-1], axis=1)
+    levels = np.ceil(np.log2(np.maximum(n_gaps, 1))).astype(np.int64)
+    scales = node("scales", moments=moments, soft_limit=12.0, levels=levels, **arrays)
     return node("NumericColumns", columns=old["columns"], scales=scales)
 
 
@@ -145,6 +179,10 @@ def _blend_from_1(old: dict[str, Any]) -> Node:
 def _scale_from_1(old: dict[str, Any]) -> Node:
     bounds = np.repeat([[-np.inf], [np.inf]], old["unit"].size, axis=1)
     return node("target scale", bounds=bounds, **old)
+
+
+def _calibration_from_1(old: dict[str, Any]) -> Node:
+    return node("class calibration", floor=1e-6, least=np.zeros_like(old["offsets"]), **old)
 
 
 def _scores_from_1(old: dict[str, Any]) -> Node:
@@ -165,7 +203,7 @@ FROM_1 = {
     "Ensemble": _blend_from_1,
     "RecipeReport": _recipe_from_1,
     "TargetScale": _scale_from_1,
-    "ClassCalibration": lambda old: node("class calibration", floor=1e-6, **old),
+    "ClassCalibration": _calibration_from_1,
     "NoiseModel": lambda old: node("noise model", floor=0.2, **old),
     "Scores": _scores_from_1,
 }

@@ -1,0 +1,193 @@
+"""A kernel smoother that keeps no rows: random cosine features, with weights for each leaf."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vmse._networks import Architecture, Examples, Floats, Networks, Singles
+from vmse._table._layout import RowLayout
+
+BLOCK_VALUES = 2**17  # Features in use at a time, so that they stay in the cache.
+
+
+@dataclass(frozen=True, eq=False)
+class Metric:
+    """Places encoded rows in a space where distance means difference.
+
+    A numeric coordinate is a weighted sum of two inputs: a column's rank and its score. A level of
+    a categorical column has a few coordinates of its own.
+    """
+
+    places: NDArray[np.int64]  # (2, numeric coordinates), in an encoded row.
+    gains: Floats  # As `places`.
+    code_places: NDArray[np.int64]  # (categorical columns,)
+    levels: Floats  # (category rows, coordinates a column)
+
+    def __post_init__(self) -> None:
+        if not (
+            self.places.shape == self.gains.shape == (2, self.places.size // 2)
+            and (self.code_places.ndim, self.levels.ndim) == (1, 2)
+            and np.isfinite([self.gains.sum(), self.levels.sum()]).all()
+        ):
+            raise ValueError("The metric's parts do not fit each other.")
+
+    @property
+    def n_coordinates(self) -> int:
+        return self.places.shape[1] + len(self.code_places) * self.levels.shape[1]
+
+    def suits(self, layout: RowLayout) -> bool:
+        return bool(
+            np.isin(self.places, range(layout.n_dense)).all()
+            and np.isin(self.code_places, range(layout.n_dense, len(layout.sources))).all()
+            and len(self.levels) == (layout.category_rows.sum() if len(self.code_places) else 0)
+        )
+
+    def over(self, widths: Floats, layout: RowLayout) -> "Metric":
+        """With each coordinate divided by its width."""
+        numeric, coded = np.split(widths, [self.places.shape[1]])
+        if not len(coded):
+            return replace(self, gains=self.gains / numeric)
+        by_column = np.ones((len(layout.category_rows), self.levels.shape[1]))
+        by_column[self.code_places - layout.n_dense] = coded.reshape(len(self.code_places), -1)
+        levels = self.levels / by_column.repeat(layout.category_rows, axis=0)
+        return replace(self, gains=self.gains / numeric, levels=levels)
+
+    def points(self, inputs: Singles) -> Floats:
+        first, second = (inputs[:, p] * g for p, g in zip(self.places, self.gains, strict=True))
+        if not len(self.code_places):
+            return np.add(first, second, order="C")
+        coded = self.levels[inputs[:, self.code_places].astype(np.intp)]
+        return np.ascontiguousarray(np.hstack([first + second, coded.reshape(len(inputs), -1)]))
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """A complete binary tree. Node i has children 2i + 1 and 2i + 2."""
+
+    cuts: Floats  # (leaves - 1, coordinates + 1): a direction, and then a threshold.
+
+    def __post_init__(self) -> None:
+        if self.cuts.ndim != 2 or self.n_leaves & (self.n_leaves - 1):
+            raise ValueError("The smoother's tree is not complete.")
+
+    @classmethod
+    def fit(cls, points: Floats, depth: int, rng: np.random.Generator) -> "Tree":
+        """Halves each node across its longest axis, so that few neighbours are parted."""
+        cuts, nodes = np.zeros((2**depth - 1, points.shape[1] + 1)), [points]
+        for cut, own in zip(cuts, nodes, strict=False):
+            if len(own):
+                # A random mix of the long axes breaks ties, and varies the cuts between smoothers.
+                centred = own - own.mean(axis=0)
+                axis = np.linalg.matrix_power(centred.T @ centred / len(own), 3) @ rng.normal(
+                    size=len(cut) - 1
+                )
+                cut[:-1] = axis / (np.linalg.norm(axis) + 1e-300)
+                cut[-1] = np.median(own @ cut[:-1])
+            is_right = own @ cut[:-1] > cut[-1]
+            nodes += [own[~is_right], own[is_right]]
+        return cls(cuts)
+
+    @property
+    def n_leaves(self) -> int:
+        return len(self.cuts) + 1
+
+    def leaves(self, points: Floats) -> NDArray[np.intp]:
+        nodes = np.zeros(len(points), np.intp)
+        for _ in range(self.n_leaves.bit_length() - 1):
+            cuts = self.cuts[nodes]
+            nodes = 2 * nodes + 1 + (np.einsum("rc,rc->r", points, cuts[:, :-1]) > cuts[:, -1])
+        return nodes - len(self.cuts)
+
+
+@dataclass(frozen=True, eq=False)
+class Waves:
+    """cos(2 pi (point . frequency + phase)), in the precision of `frequencies`."""
+
+    frequencies: NDArray[Any]  # (coordinates + 1, features); the last row has the phases.
+
+    def __post_init__(self) -> None:
+        if self.frequencies.ndim != 2 or not np.isfinite(self.frequencies).all():
+            raise ValueError("The smoother's frequencies must be a finite matrix.")
+
+    def __len__(self) -> int:
+        return self.frequencies.shape[1]
+
+    def __reduce__(self) -> tuple[type["Waves"], tuple[Singles | Floats]]:
+        return type(self), (self.frequencies,)
+
+    @property
+    def is_precise(self) -> bool:
+        return self.frequencies.dtype == np.float64
+
+    @cached_property
+    def _networks(self) -> Networks:
+        architecture = Architecture(
+            len(self.frequencies) - 1, (len(self),), 1, "cosine", "identity"
+        )
+        first = self.frequencies[None]
+        unused = np.zeros((1, len(self), 1), np.float32)
+        return Networks.from_layers(
+            architecture, [first[:, :-1], unused], [first[:, -1], unused[:, 0]]
+        )
+
+    def at(self, points: Floats) -> Singles | Floats:
+        if not self.is_precise:
+            return self._networks.hidden(
+                Examples.of(points), np.arange(len(points), dtype=np.int32)
+            )
+        # Unlike a matrix product's, this rounding does not depend on the number of rows.
+        turns = np.einsum("rc,cf->rf", points, self.frequencies[:-1]) + self.frequencies[-1]
+        return np.cos(2 * np.pi * turns)
+
+
+@dataclass(frozen=True, eq=False)
+class Smoother:
+    """A network with a random first layer, and an output layer for each leaf."""
+
+    metric: Metric
+    tree: Tree
+    waves: Waves
+    heads: NDArray[Any]  # (leaves, outputs, features)
+    offsets: Floats  # (outputs,)
+
+    def __post_init__(self) -> None:
+        n_rows = self.metric.n_coordinates + 1
+        if not (
+            self.tree.cuts.shape[1] == len(self.waves.frequencies) == n_rows
+            and self.heads.shape == (self.tree.n_leaves, *self.offsets.shape, len(self.waves))
+            and self.heads.dtype == self.waves.frequencies.dtype
+            and np.isfinite([self.heads.sum(), self.offsets.sum()]).all()
+        ):
+            raise ValueError("The smoother's parts do not fit each other.")
+
+    def __len__(self) -> int:
+        return 1
+
+    @property
+    def cost(self) -> int:
+        per_feature = self.metric.n_coordinates + self.heads.shape[1] + 16
+        return len(self.waves) * per_feature * (20 if self.waves.is_precise else 1)
+
+    def suits(self, layout: RowLayout, n_outputs: int, link: str) -> bool:
+        return self.metric.suits(layout) and (self.heads.shape[1], link) == (n_outputs, "identity")
+
+    def add_outputs(
+        self, examples: Examples, rows: NDArray[np.int32], share: float, out: Floats
+    ) -> None:
+        points = self.metric.points(examples.inputs[rows])
+        leaves = self.tree.leaves(points)
+        for leaf in np.unique(leaves):
+            own = np.flatnonzero(leaves == leaf)
+            values = evaluate(self.waves, self.heads[leaf], points[own]) + self.offsets
+            out[0, own] += share * values
+
+
+def evaluate(waves: Waves, head: Singles | Floats, points: Floats) -> Floats:
+    values, size = np.empty((len(points), len(head))), 1 + BLOCK_VALUES // len(waves)
+    for start in range(0, len(points), size):
+        features = waves.at(points[start : start + size])
+        values[start : start + size] = np.einsum("rf,kf->rk", features, head)
+    return values

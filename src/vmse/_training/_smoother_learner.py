@@ -1,0 +1,202 @@
+"""A kernel smoother in the metric that the networks have learned, as a member of the blend."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from math import ceil, log2
+from typing import Any, Self
+
+import numpy as np
+
+from vmse._networks import Examples, Floats, Singles
+from vmse._parallel import Job
+from vmse._sgd import Seeds
+from vmse._table._reader import Selection
+from vmse._training._features import Metric, Smoother, Tree, Waves
+from vmse._training._judge import NO_JITTER, Judge
+from vmse._training._kernels import LEAST_WEIGHT, draw_spectrum, mean_distance, weighted_metric
+from vmse._training._leaf import Leaf, Solution, solve_leaf
+from vmse._training._network_learner import NetworkLearner
+from vmse._training._problem import Problem
+from vmse._training._protocols import RecipeReport
+from vmse._widths import tune_widths
+
+MOST_COLUMNS = 24
+MOST_LEAVES = 64
+MOST_WEIGHTS = 2**21
+TRIAL_LEAVES = 2
+LEAST_SHARE = 0.1  # Of a blend with the networks, on the trial leaves.
+TUNED_LEAD = 0.9  # With tuned widths, it counts only below this share of the networks' loss.
+PRECISE_RIDGE = 1e-4  # Below this, float32 would decide the answer.
+
+
+@dataclass(frozen=True)
+class SmootherRecipe:
+    name: str
+    kernel: str  # "euclidean" or "manhattan" for exp(-distance), or "gaussian".
+    n_features: int = 8192
+    leaf_rows: int = 1000
+    power: float = 0.6  # A column's weight is its sensitivity to this power.
+    score_share: float = 0.5
+
+    def with_settings(self, settings: Mapping[str, Any], by_user: bool = False) -> Self:
+        return self
+
+    def start(
+        self, problem: Problem, seeds: Seeds, n_workers: int, earlier: Sequence[NetworkLearner] = ()
+    ) -> "SmootherLearner":
+        return SmootherLearner(problem, self, np.random.default_rng(seeds[0]), earlier)
+
+
+class SmootherLearner:
+    """Solves a few trial leaves, and the others only if those would earn a share of the blend."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        recipe: SmootherRecipe,
+        rng: np.random.Generator,
+        earlier: Sequence[NetworkLearner],
+    ) -> None:
+        self.problem, self.recipe = problem, recipe
+        self._guides = sorted(earlier, key=lambda learner: learner.loss)[:2]
+        training, loss = problem.training, problem.loss
+        # The rows in a random order. Any past the limit are only predicted.
+        rows = rng.permutation(training.n_rows)
+        if problem.groups is not None:
+            rows = np.argsort(
+                rng.permutation(problem.groups.max() + 1)[problem.groups], kind="stable"
+            )
+        depth = max(ceil(log2(min(len(rows) / recipe.leaf_rows, MOST_LEAVES))), 0)
+        rows = rng.permutation(rows[: recipe.leaf_rows << depth])
+        inputs = training.inputs[rows]
+        weights = np.ones(len(rows)) if training.weights is None else training.weights[rows]
+        weights /= weights.mean()
+        targets = loss.departures(training.targets[rows])
+
+        self._metric, self._ridge = self._measure(inputs, targets, weights, rng)
+        points = self._metric.points(inputs)
+        self._n_tuned = points.shape[1] * (recipe.kernel == "gaussian")
+        self._tree = Tree.fit(points, depth, rng)
+        leaves = self._tree.leaves(points)
+        self._rows, self._leaves = [], []
+        for leaf in range(self._tree.n_leaves):
+            # Rows with equal inputs cannot be parted, so a leaf may get too many.
+            own = np.flatnonzero(leaves == leaf)[: recipe.leaf_rows * 3 // 2]
+            groups = (
+                None
+                if problem.groups is None
+                else np.unique(problem.groups[rows[own]], return_inverse=True)[1]
+            )
+            self._rows.append(rows[own])
+            self._leaves.append(Leaf(points[own], targets[own], weights[own], groups))
+        self._waiting = [k for k in rng.permutation(len(self._rows)).tolist() if len(self._rows[k])]
+
+        # Features well beyond the rows of a leaf add little but cost.
+        n_features = min(
+            recipe.n_features,
+            24 * max(map(len, self._rows)),
+            MOST_WEIGHTS // len(self._rows) // loss.n_outputs,
+        )
+        leaf_width = np.median([mean_distance(self._leaves[k].points, 2) for k in self._waiting])
+        leaf_width = max(leaf_width, 0.05 * mean_distance(points, 2))
+        frequencies, self._amplitudes = draw_spectrum(
+            recipe.kernel, points, leaf_width, max(n_features, 512), rng
+        )
+        self._waves = Waves(
+            frequencies.astype(np.float64 if self._ridge < PRECISE_RIDGE else np.float32)
+        )
+        self._solutions: dict[int, Solution] = {}
+        self._gain = 1.0
+        self.loss, self.jitter = np.inf, NO_JITTER
+        self.outputs: Singles
+
+    def _measure(
+        self, inputs: Singles, targets: Floats, weights: Floats, rng: np.random.Generator
+    ) -> tuple[Metric, float]:
+        """The metric, and a first guess at the ridge."""
+        recipe, layout = self.recipe, self.problem.layout
+        moves = self._guides[0].sensitivities(MOST_COLUMNS)
+        largest = max(moves.values()) + 1e-30
+        sizes = {j: ((move + 1e-30) / largest) ** recipe.power for j, move in moves.items()}
+        sizes = {j: size for j, size in sizes.items() if size >= LEAST_WEIGHT}
+        if recipe.kernel != "gaussian":
+            return weighted_metric(layout, inputs, sizes, recipe.score_share, rng), 0.3
+        metric = weighted_metric(layout, inputs, dict.fromkeys(moves, 1.0), 1.0, rng)
+        widths, ridge = tune_widths(metric.points(inputs[:2000]), targets[:2000], weights[:2000])
+        return metric.over(widths, layout), ridge
+
+    @property
+    def progress(self) -> float:
+        return 1 - len(self._waiting) / len(self._rows)
+
+    def next_jobs(self) -> list[Job]:
+        is_trial = not self._solutions
+        self._sent = self._waiting[:TRIAL_LEAVES] if is_trial else self._waiting
+        job = partial(
+            solve_leaf,
+            waves=self._waves,
+            amplitudes=self._amplitudes,
+            ridge=self._ridge,
+            tunes=is_trial,
+        )
+        return [partial(job, leaf=self._leaves[k]) for k in self._sent]
+
+    def record(self, results: list[Solution]) -> None:
+        is_trial = not self._solutions
+        self._solutions |= zip(self._sent, results, strict=True)
+        self._waiting = self._waiting[len(results) :]
+        rows = np.concatenate([self._rows[k] for k in self._solutions])
+        left_out = np.concatenate([solution.left_out for solution in self._solutions.values()])
+        loss, solved = self.problem.loss, self.problem.training.take(rows)
+        if self._n_tuned:
+            # Widths that were fitted to these rows flatter them, by about Akaike's penalty.
+            optimism = np.expm1(2 * min(self._n_tuned / self.problem.training.n_rows, 1))
+            left_out += optimism * (left_out - loss.departures(solved.targets))
+        if not loss.can_be_exact:
+            self._gain = float(Judge(loss, solved, [loss.baseline + left_out]).best_factors()[0][0])
+        left_out = loss.baseline + self._gain * left_out
+        if is_trial and self._waiting:
+            self._ridge = float(np.exp(np.mean([np.log(solution.ridge) for solution in results])))
+            rival = np.mean([guide.oob_outputs(rows) for guide in self._guides], axis=0)
+            own, theirs = Judge(loss, solved, [left_out, rival]).best_factors()[0]
+            if own < LEAST_SHARE * (own + theirs):
+                self._waiting = []
+            return
+        self._left_out = np.full((self.problem.training.n_rows, loss.n_outputs), np.nan, np.float32)
+        self._left_out[rows] = left_out
+        if self.problem.validation:
+            self.outputs = self._predict(self.problem.judged)
+        else:
+            self.outputs = self.oob_outputs(self.problem.judged_rows)
+        self.loss = self.problem.judge(self.outputs)
+        if self._n_tuned and self.loss > TUNED_LEAD * self._guides[0].loss:
+            self.loss = np.inf
+
+    def consider_stopping(self, best_loss: float) -> None:
+        pass
+
+    def _predict(self, examples: Examples) -> Singles:
+        out = np.zeros((1, examples.n_rows, self.problem.loss.n_outputs))
+        self.predictor().add_outputs(examples, np.arange(examples.n_rows, dtype=np.int32), 1.0, out)
+        return out[0].astype(np.float32)
+
+    def oob_outputs(self, rows: Selection) -> Singles:
+        outputs = self._left_out[rows]
+        unsolved = np.flatnonzero(np.isnan(outputs[:, 0]))
+        if len(unsolved):
+            outputs[unsolved] = self._predict(self.problem.training.take(rows).take(unsolved))
+        return outputs
+
+    def predictor(self) -> Smoother:
+        baseline, n_leaves = self.problem.loss.baseline, self._tree.n_leaves
+        heads = np.zeros((n_leaves, len(baseline), len(self._waves)), self._waves.frequencies.dtype)
+        for leaf, solution in self._solutions.items():
+            heads[leaf] = self._gain * solution.head
+        return Smoother(self._metric, self._tree, self._waves, heads, baseline)
+
+    def report(self, share: float) -> RecipeReport:
+        return RecipeReport(
+            self.recipe.name, (len(self._waves),), 1, 0.0, 0.0, 1.0, share, 0,
+            np.zeros(1, np.int64), np.array([self.loss]), np.full(1, np.nan),
+        )  # fmt: skip
