@@ -2,7 +2,6 @@
 
 import argparse
 import warnings
-from functools import partial
 
 import numpy as np
 from ablations import ABLATIONS, fit_ablated
@@ -93,12 +92,11 @@ def measure_surrogates(function):
             X, y = sample(function, n_points, 1000 + seed)
             X_test, y_test = sample(function, 5000, 2000 + seed)
             for name, make in SURROGATES.items():
-                model = make(False, X, seed)
-                model, seconds = timed(partial(model.fit, X, y))
+                model = make(False, X, seed).fit(X, y)
                 errors = (model.predict(X_test) - y_test) / y_test.std()
                 yield {
                     "function": function.__name__, "points": n_points, "seed": seed, "model": name,
-                    "fit": seconds, "rmse": np.sqrt(np.mean(errors**2)),
+                    "rmse": np.sqrt(np.mean(errors**2)),
                     "max": np.abs(errors).max(), "nu": getattr(model, "nu_", 0),
                 }  # fmt: skip
 

@@ -27,6 +27,7 @@ PUBLISHED = [
     "RealMLP (tuned + ensemble)",
     *(f"{name} ({form})" for form in ("tuned + ensemble", "default") for name in TREES),
 ]
+MANY_CATEGORICAL = 50  # With several classes, a default CatBoost can then take many minutes.
 METRICS = {
     "regression": root_mean_squared_error,
     "binary": lambda y, p: 1 - roc_auc_score(y, p[:, 1]),
@@ -59,7 +60,8 @@ def measure(folder, table, suite, kind, models):
     has_classes = kind != "regression"
     X, y, is_test = load(folder, table, suite, has_classes)
     about = {"table": table, "suite": suite, "rows": len(X), "columns": X.shape[1]}
-    for name in models:
+    is_slow = kind == "multiclass" and X.select_dtypes("category").shape[1] >= MANY_CATEGORICAL
+    for name in (name for name in models if not (is_slow and name == "CatBoost")):
         prepared = MODELS[name].prepare(X)
         model = MODELS[name].make(has_classes, prepared, 0)
         predictions, times = fit_and_predict(

@@ -97,7 +97,7 @@ def surrogate_ratios(results, measure, to):
 def surrogates(results):
     rows = {}
     for peer in results.model.unique()[1:]:
-        rmse, largest, fit = (surrogate_ratios(results, m, peer) for m in ("rmse", "max", "fit"))
+        rmse, largest = (surrogate_ratios(results, m, peer) for m in ("rmse", "max"))
         for n_points in results.points.unique():
             ratio = rmse.loc[n_points]
             rows[f"{peer}, {n_points:,} points"] = {
@@ -105,6 +105,5 @@ def surrogates(results):
                 "RMSE, median": ratio.median(),
                 "RMSE, worst function": f"{number(ratio.max())} ({ratio.idxmax()})",
                 "Largest error": geometric_mean(largest.loc[n_points]),
-                "Fit time": geometric_mean(fit.loc[n_points]),
             }
     return pd.DataFrame(rows).T.rename_axis("Standard, relative to")

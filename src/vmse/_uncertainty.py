@@ -103,9 +103,7 @@ class NoiseModel:
         layout, training, n_outputs = problem.layout, problem.training, outputs.shape[1]
         rows = np.random.default_rng(seeds[0]).permutation(known_rows(outputs))
         rows = np.sort(rows[:NOISE_ROWS])
-        groups = None
-        if problem.groups is not None:
-            groups = np.unique(problem.groups[rows], return_inverse=True)[1]
+        groups = problem.groups_of(rows)
         if len(rows) < LEAST_NOISE_ROWS or (groups is not None and not groups.any()):
             return None, np.ones_like(sizes)
         weights = None if training.weights is None else training.weights[rows]

@@ -52,9 +52,8 @@ class Ensemble:
         if problem.validation is None:
             search.judged_outputs = search.oob_outputs[problem.judged_rows]
         elif refits or tail:
-            search.judged_outputs = ensemble.predict(
-                problem.judged, np.arange(problem.judged.n_rows, dtype=np.int32)
-            )
+            rows = np.arange(problem.judged.n_rows, dtype=np.int32)
+            search.judged_outputs = ensemble.predict(problem.judged, rows)
         return ensemble, search
 
     def suits(self, layout: RowLayout, n_outputs: int, link: str) -> bool:

@@ -8,6 +8,8 @@ from vmse._training._problem import Problem
 
 @dataclass(frozen=True, eq=False)
 class NetworkSettings:
+    """All that a round needs to know of its recipe."""
+
     name: str
     hidden_layer_sizes: tuple[int, ...] = (32, 32)
     activation: str = "smooth_relu"

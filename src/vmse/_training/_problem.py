@@ -48,6 +48,10 @@ class Problem:
             return np.ones((len(counts), self.judged.n_rows), bool)
         return counts[:, self.judged_rows] == 0
 
+    def groups_of(self, rows: NDArray[np.intp]) -> NDArray[np.intp] | None:
+        """Numbered from 0, without gaps."""
+        return None if self.groups is None else np.unique(self.groups[rows], return_inverse=True)[1]
+
     def judge(self, outputs: NDArray[Any]) -> float:
         """The mean loss of outputs for the judged rows."""
         losses = self.loss.row_losses(outputs, self.judged.targets)

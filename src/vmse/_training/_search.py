@@ -1,4 +1,4 @@
-"""Trains the recipes, settles nu by trial, and blends the results."""
+"""Trains an effort's networks and then its smoothers, and blends them."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -6,19 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.utils import gen_batches
 
 from vmse._networks import Singles
-from vmse._out_of_bag import Guess, average, known_rows
 from vmse._parallel import Workers, one_blas_thread
 from vmse._sgd import Seeds, draw_seeds
 from vmse._training._blend import Blend, choose_shares
 from vmse._training._efforts import Effort, plan
 from vmse._training._network_learner import NetworkLearner, NetworkRecipe
-from vmse._training._problem import JUDGED_CELLS, Problem
+from vmse._training._problem import Problem
 from vmse._training._protocols import Learner, Recipe, RecipeReport
 from vmse._training._pruning import choose_columns, narrow_problem
 from vmse._training._tail import LEAST_MEAN
+from vmse._training._unseen import unseen_outputs
 
 # Below this share of unexplained variance a table counts as nearly free of noise.
 LOW_NOISE = 0.04
@@ -27,7 +26,6 @@ FEW_ROWS = 300
 # A recipe is not worth its prediction time with less than the first, and the second times its
 # share of that time.
 LEAST_SHARE, COSTLY_SHARE = 0.03, 0.1
-SOFTNESS_CELLS = 4000
 TRIAL_NU = 0.75
 SAFE_RATE = 0.08
 MOST_LOST = 0.15  # Of what a safe rate learns.
@@ -156,40 +154,8 @@ class Search:
         self.reports = tuple(x.report(s) for x, s in zip(learners, shares.tolist(), strict=True))
         kept = [learner for learner, share in zip(learners, shares, strict=True) if share]
         predictors = tuple(learner.predictor() for learner in kept)
-        self.blend = Blend(predictors, shares[shares > 0], self.problem.loss.n_outputs)
-        self.oob_outputs = self.judged_outputs = self._mix([learner.outputs for learner in kept])
-        training, n_outputs = self.problem.training, self.blend.n_outputs
-        if self.problem.judged is not training:
-            self.oob_outputs = np.empty((training.n_rows, n_outputs), np.float32)
-            for rows in gen_batches(training.n_rows, 1 + JUDGED_CELLS // n_outputs):
-                self.oob_outputs[rows] = self._mix([x.oob_outputs(rows) for x in kept])
-        if problem.loss.floor is not None:
-            self._soften_like_the_bag()
-
-    def _soften_like_the_bag(self) -> None:
-        """The log of a bag's mean is less bold than a member's log, which out-of-bag rows get."""
-        judged, baseline = self.problem.judged, self.problem.loss.baseline
-        rows = np.arange(
-            0, judged.n_rows, 1 + judged.n_rows * len(baseline) // SOFTNESS_CELLS, dtype=np.int32
-        )
-        of_bag = self.blend.predict(judged, rows) - baseline
-        of_one = (
-            np.tensordot(self.blend.member_shares, self.blend.predict_members(judged, rows), 1)
-            - baseline
-        )
-        softness = np.clip(np.vdot(of_bag, of_one) / (np.vdot(of_one, of_one) + 1e-30), 0.5, 1)
-        self.oob_outputs *= np.float32(softness)
-        self.oob_outputs += (1 - softness) * baseline
-        if self.problem.validation is None:
-            self.judged_outputs = self.oob_outputs[self.problem.judged_rows]
-
-    def _mix(self, outputs: Sequence[NDArray[Any]]) -> Singles:
-        """The blend of each row's outputs, over the recipes that have one for it."""
-        guesses = (
-            Guess((rows := known_rows(own)), own[rows], share)
-            for own, share in zip(outputs, self.blend.shares, strict=True)
-        )
-        return average(guesses, outputs[0].shape, np.float32)
+        self.blend = Blend(predictors, shares[shares > 0], problem.loss.n_outputs)
+        self.oob_outputs, self.judged_outputs = unseen_outputs(problem, self.blend, kept)
 
 
 def _progress_bar() -> Any:

@@ -7,6 +7,7 @@ from math import ceil, log2
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from vmse._networks import Examples, Floats, Singles
 from vmse._parallel import Job
@@ -24,6 +25,8 @@ from vmse._widths import tune_widths
 MOST_COLUMNS = 24
 MOST_LEAVES = 64
 MOST_WEIGHTS = 2**21
+LEAST_FEATURES = 512
+FEATURES_A_ROW = 24  # Of a leaf. More add little but cost.
 TRIAL_LEAVES = 2
 LEAST_SHARE = 0.1  # Of a blend with the networks, on the trial leaves.
 TUNED_LEAD = 0.9  # With tuned widths, it counts only below this share of the networks' loss.
@@ -60,19 +63,12 @@ class SmootherLearner:
     ) -> None:
         self.problem, self.recipe = problem, recipe
         self._guides = sorted(earlier, key=lambda learner: learner.loss)[:2]
-        training, loss = problem.training, problem.loss
-        # The rows in a random order. Any past the limit are only predicted.
-        rows = rng.permutation(training.n_rows)
-        if problem.groups is not None:
-            rows = np.argsort(
-                rng.permutation(problem.groups.max() + 1)[problem.groups], kind="stable"
-            )
-        depth = max(ceil(log2(min(len(rows) / recipe.leaf_rows, MOST_LEAVES))), 0)
-        rows = rng.permutation(rows[: recipe.leaf_rows << depth])
-        inputs = training.inputs[rows]
+        training = problem.training
+        depth = max(ceil(log2(min(training.n_rows / recipe.leaf_rows, MOST_LEAVES))), 0)
+        rows = _draw_rows(problem, recipe.leaf_rows << depth, rng)
+        inputs, targets = training.inputs[rows], problem.loss.departures(training.targets[rows])
         weights = np.ones(len(rows)) if training.weights is None else training.weights[rows]
         weights /= weights.mean()
-        targets = loss.departures(training.targets[rows])
 
         self._metric, self._ridge = self._measure(inputs, targets, weights, rng)
         points = self._metric.points(inputs)
@@ -83,33 +79,29 @@ class SmootherLearner:
         for leaf in range(self._tree.n_leaves):
             # Rows with equal inputs cannot be parted, so a leaf may get too many.
             own = np.flatnonzero(leaves == leaf)[: recipe.leaf_rows * 3 // 2]
-            groups = (
-                None
-                if problem.groups is None
-                else np.unique(problem.groups[rows[own]], return_inverse=True)[1]
-            )
             self._rows.append(rows[own])
+            groups = problem.groups_of(rows[own])
             self._leaves.append(Leaf(points[own], targets[own], weights[own], groups))
         self._waiting = [k for k in rng.permutation(len(self._rows)).tolist() if len(self._rows[k])]
-
-        # Features well beyond the rows of a leaf add little but cost.
-        n_features = min(
-            recipe.n_features,
-            24 * max(map(len, self._rows)),
-            MOST_WEIGHTS // len(self._rows) // loss.n_outputs,
-        )
-        leaf_width = np.median([mean_distance(self._leaves[k].points, 2) for k in self._waiting])
-        leaf_width = max(leaf_width, 0.05 * mean_distance(points, 2))
-        frequencies, self._amplitudes = draw_spectrum(
-            recipe.kernel, points, leaf_width, max(n_features, 512), rng
-        )
-        self._waves = Waves(
-            frequencies.astype(np.float64 if self._ridge < PRECISE_RIDGE else np.float32)
-        )
+        self._waves, self._amplitudes = self._draw_features(points, rng)
         self._solutions: dict[int, Solution] = {}
         self._gain = 1.0
         self.loss, self.jitter = np.inf, NO_JITTER
         self.outputs: Singles
+
+    def _draw_features(self, points: Floats, rng: np.random.Generator) -> tuple[Waves, Floats]:
+        most = min(
+            self.recipe.n_features,
+            FEATURES_A_ROW * max(map(len, self._rows)),
+            MOST_WEIGHTS // len(self._rows) // self.problem.loss.n_outputs,
+        )
+        leaf_width = np.median([mean_distance(self._leaves[k].points, 2) for k in self._waiting])
+        leaf_width = max(leaf_width, 0.05 * mean_distance(points, 2))
+        frequencies, amplitudes = draw_spectrum(
+            self.recipe.kernel, points, leaf_width, max(most, LEAST_FEATURES), rng
+        )
+        dtype = np.float64 if self._ridge < PRECISE_RIDGE else np.float32
+        return Waves(frequencies.astype(dtype)), amplitudes
 
     def _measure(
         self, inputs: Singles, targets: Floats, weights: Floats, rng: np.random.Generator
@@ -200,3 +192,11 @@ class SmootherLearner:
             self.recipe.name, (len(self._waves),), 1, 0.0, 0.0, 1.0, share, 0,
             np.zeros(1, np.int64), np.array([self.loss]), np.full(1, np.nan),
         )  # fmt: skip
+
+
+def _draw_rows(problem: Problem, most: int, rng: np.random.Generator) -> NDArray[np.intp]:
+    """Whole groups of rows, in a random order. Any others are only predicted."""
+    rows = rng.permutation(problem.training.n_rows)
+    if problem.groups is not None:
+        rows = np.argsort(rng.permutation(problem.groups.max() + 1)[problem.groups], kind="stable")
+    return rng.permutation(rows[:most])
