@@ -17,6 +17,7 @@ MAX_HAT_ROWS = 16_384  # Beyond this the first layer leaves the L2 cache.
 USUAL_CELLS = 64
 FINE_HAT_ROWS = 2560  # More cells than usual are for long, narrow tables.
 LEAST_EPOCH_SHARE = 0.3  # Below this share of their epochs, fewer recipes do better than many.
+MOST_PAIRS = 16
 LEAST_RECIPES = 4
 SMOOTHED_OUTPUTS = 32
 
@@ -83,7 +84,9 @@ def plan(effort_name: str, problem: Problem) -> Effort:
     recipes = [_sized(recipe, effort, problem) for recipe in effort.networks]
     # Work grows more slowly than the table, since a large one needs fewer epochs.
     budget = effort.budget * max(n_rows / 5000, 1) ** 0.55 * max(n_columns / 10, 1) ** 0.6
-    budget *= max(problem.loss.n_outputs / 2, 1) ** 0.3
+    # More outputs need more work. A lone recipe has no epochs to spare for them.
+    n_pairs = max(problem.loss.n_outputs / 2, 1)
+    budget *= min(n_pairs, MOST_PAIRS) if len(recipes) == 1 else n_pairs**0.3
     works = [recipe.work(problem) for recipe in recipes]
     while len(works) > LEAST_RECIPES and budget < LEAST_EPOCH_SHARE * sum(works):
         works.pop()
