@@ -67,7 +67,7 @@ def describe(table):
 
 def measure_models(table):
     for seed in range(count_splits(table)):
-        # Thorough would take longer than all the rest together, and TabArena measures it.
+        # Thorough would take longer than all the rest together.
         names = [name for name in MODELS if name != "vmse thorough"]
         done = {name: measure(name, MODELS[name], table, seed) for name in names}
         if not table.has_classes:
