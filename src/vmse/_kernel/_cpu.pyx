@@ -1,6 +1,6 @@
 """Asks what the CPU and the OS can run. Built with baseline flags, so it imports anywhere."""
 
-cdef extern from "_vec.h":
+cdef extern from "<_vec.h>":
     bint cpu_runs_avx2()
     bint cpu_runs_avx512()
 

@@ -1,7 +1,7 @@
 # Cython takes these types for scalars; the C compiler sees vectors of LANES values.
 # Constants must go through splat, or Cython would widen the expression to double.
 
-cdef extern from "_vec.h" nogil:
+cdef extern from "<_vec.h>" nogil:
     ctypedef float vec
     ctypedef unsigned int uvec
     enum:
