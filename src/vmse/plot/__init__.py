@@ -1,0 +1,11 @@
+"""Plots of fitted models. They need matplotlib: install vmse with its `plot` extra.
+
+Each function draws on `ax`, or on a new figure if that is None, and returns the `Axes`.
+"""
+
+from vmse.plot._errors import error_distribution
+from vmse.plot._smoother import smoother
+from vmse.plot._training import learning_curves, score_by_members
+from vmse.plot._uncertainty import intervals
+
+__all__ = ["error_distribution", "intervals", "learning_curves", "score_by_members", "smoother"]

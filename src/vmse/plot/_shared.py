@@ -1,0 +1,22 @@
+"""What all the plots need."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+
+
+def axes_or_new(ax: Axes | None) -> Axes:
+    return plt.subplots(layout="constrained")[1] if ax is None else ax
+
+
+def as_text(name: object) -> str:
+    """Keeps matplotlib from reading a name such as "$5 to $10" as mathematics."""
+    return str(name).replace("$", r"\$")
+
+
+def shaped_like(y: ArrayLike, predictions: np.ndarray) -> np.ndarray:
+    values = np.asarray(y)
+    if values.size != predictions.size:
+        raise ValueError(f"y has shape {values.shape}, but X gives {predictions.shape}.")
+    return values.reshape(predictions.shape)
