@@ -1,5 +1,7 @@
 """The training rule in plain float64 NumPy, one example at a time."""
 
+from itertools import chain
+
 import numpy as np
 from scipy.special import expit, ndtri, softmax
 
@@ -19,7 +21,12 @@ ACTIVATIONS = {
     "smooth_relu": smooth_relu,
 }
 UNTRAINED = {"cosine": lambda z: (np.cos(2 * np.pi * z), None)}
-OUTPUTS = {"logistic": expit, "identity": lambda z: z, "softmax": softmax}
+OUTPUTS = {
+    "logistic": expit,
+    "identity": lambda z: z,
+    "softmax": softmax,
+    "exp": lambda z: np.exp(np.clip(z, -20, 20)),
+}
 
 
 def splitmix(seed, index):
@@ -92,6 +99,23 @@ def layers_of(architecture, weights):
     )
 
 
+def descent(link, rule, e, output):
+    if link == "logistic":
+        return e * output * (1 - output)
+    if link == "exp":
+        return e * output ** (1 - rule.power)
+    if link == "identity" and rule.softness:
+        return e / np.maximum(np.abs(e), rule.softness)
+    return e
+
+
+def confine(architecture, coefs, intercepts, bounds):
+    if bounds is not None:
+        least, greatest = (chain(*layers_of(architecture, side)) for side in bounds)
+        for weights, low, high in zip(coefs + intercepts, least, greatest, strict=True):
+            np.clip(weights, low, high, out=weights)
+
+
 def train(members, index, X, Y, rule, rates):
     """One member's coefs, intercepts, and MSE and VSE by epoch."""
     shape, seed = members.architecture, members.seeds[index]
@@ -108,19 +132,21 @@ def train(members, index, X, Y, rule, rates):
         chances = epoch_uniforms(seed, epoch, len(order), keys)
         squares = []
         for row, eta, categories, chance in zip(order, noise, kept, chances, strict=True):
+            if squares and len(squares) % rule.snapshot_steps == 0:
+                confine(shape, coefs, intercepts, rule.bounds)
             clean = forward(shape, coefs, intercepts, expand(shape, X[row])[0])[0]
             x, terms = expand(shape, X[row] + eta, categories)
             noisy, inputs, slopes = forward(shape, coefs, intercepts, x)
             e = Y[row] - (rule.lam * noisy + (1 - rule.lam) * clean)
             squares.append(e**2)
             bracket = 1 + 2 * rule.nu * (e**2 - mse[-1]) if mse else 1
-            descent = e * noisy * (1 - noisy) if shape.output == "logistic" else e
-            delta = np.clip(descent * bracket, -(rule.clip or np.inf), rule.clip or np.inf)
+            delta = descent(shape.output, rule, e, noisy) * bracket
+            delta = np.clip(delta, -(rule.clip or np.inf), rule.clip or np.inf)
             if np.abs(delta).max() < rule.negligible:
                 continue
             raised = np.sign(delta) * rule.least_step * (chance * rule.least_step < np.abs(delta))
             delta = np.where(np.abs(delta) < rule.least_step, raised, delta)
-            step = rate * (1 if shape.output == "softmax" else 2) / max(1, rule.lam)
+            step = rate * (1 if shape.output in ("softmax", "exp") else 2) / max(1, rule.lam)
             delta *= step / (1 + rule.damping * step * (1 + inputs[-1] @ inputs[-1]))
             inputs[0] = x * members.term_rates[index, terms]
             for depth in reversed(range(len(coefs))):
@@ -128,6 +154,7 @@ def train(members, index, X, Y, rule, rates):
                 coefs[depth] += np.outer(inputs[depth], delta)
                 intercepts[depth] += delta
                 delta = below
+        confine(shape, coefs, intercepts, rule.bounds)
         mse.append(np.mean(squares, axis=0))
         vse.append(np.var(squares, axis=0))
     return coefs, intercepts, np.array(mse), np.array(vse)

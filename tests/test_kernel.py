@@ -16,6 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
+from sklearn.metrics import mean_tweedie_deviance
 
 from vmse import _kernel
 from vmse._networks import Architecture, Examples, Networks
@@ -189,6 +190,71 @@ def test_rounded_steps_follow_the_reference(level, monkeypatch, across_members, 
     rule = Rule(least_step=2 / n_outputs)
     trained = train(Examples.of(X, Y), members, rule, [0.05] * 3)
     assert_follows(trained, 2, reference.train(members, 2, X, Y, rule, [0.05] * 3))
+
+
+@pytest.mark.parametrize("across_members", [False, True])
+@pytest.mark.parametrize("shape", [(3, (), 1), (5, (32, 32), 1), (17, (16, 5), 19)], ids=str)
+@pytest.mark.parametrize(
+    ("output", "loss"),
+    [("exp", {"power": power}) for power in (1, 1.5, 2)] + [("identity", {"softness": 0.3})],
+)
+def test_each_loss_follows_the_reference(level, monkeypatch, across_members, shape, output, loss):
+    force_layout(monkeypatch, across_members)
+    X, Y = make_data(shape[0], shape[2])
+    members = start(Architecture(*shape, "smooth_relu", output), 3, N_ROWS)
+    rule = make_rule(shape[0], 0.2, 0.1, 0.5, clip=1.1, damping=1.0, **loss)
+    trained = train(Examples.of(X, 3 * Y), members, rule, [0.02] * 3)
+    assert_follows(trained, 2, reference.train(members, 2, X, 3 * Y, rule, [0.02] * 3))
+
+
+@pytest.mark.parametrize("power", [1, 1.3, 2])
+@pytest.mark.parametrize("z", [-2.0, 0.0, 1.5])
+def test_the_exp_link_descends_half_the_deviance(level, power, z):
+    shape = Architecture(1, (), 1, "relu", "exp")
+    members, examples = start(shape, 1, 1), Examples.of(np.zeros((1, 1)), np.full((1, 1), 2.5))
+    shape.intercepts(members.weights)[0][:] = z
+    after = shape.intercepts(train(examples, members, Rule(power=power), [1.0]).averaged)[0].item()
+    low, high = (mean_tweedie_deviance([2.5], [np.exp(z + h)], power=power) for h in (-1e-6, 1e-6))
+    assert after - z == pytest.approx((low - high) / 4e-6, rel=1e-4)
+
+
+def test_the_exp_link_stays_finite(level):
+    shape = Architecture(1, (), 1, "relu", "exp")
+    networks = Networks.from_layers(shape, [np.ones((1, 1, 1))], [np.zeros((1, 1))])
+    z = np.array([[-3e38], [-20], [-7], [0], [11], [20], [3e38]])
+    outputs = networks.predict(Examples.of(z), np.arange(7, dtype="i4"))
+    assert_allclose(outputs, np.exp(z.clip(-20, 20)), rtol=1e-5)
+
+
+def test_absolute_error_finds_the_median(level):
+    y = np.random.default_rng(0).lognormal(size=(2001, 1))
+    shape = Architecture(1, (), 1, "relu", "identity")
+    members = Members.start(shape, draw_seeds(0, 1), np.ones((1, 2001), "u1"), fan_in_limits(shape))
+    trained = train(Examples.of(0 * y, y), members, Rule(softness=0.01), [1e-3] * 3 + [1e-4] * 9)
+    assert shape.intercepts(trained.averaged)[0].item() == pytest.approx(np.median(y), abs=0.02)
+
+
+@pytest.mark.parametrize("snapshot_steps", [1, 7, 512])
+def test_bounded_weights_follow_the_reference_and_stay_inside(level, snapshot_steps):
+    shape = Architecture(3, (20, 7), 2, "smooth_relu", "identity", (2, 2), 1, 3)
+    X, Y = random_rows(shape, 30), make_data(3, 2, 30)[1]
+    rng = np.random.default_rng(0)
+    bounds = rng.choice([0, 0.1, np.inf], (2, shape.n_stored)).astype("f4") * np.float32(
+        [[-1], [1]]
+    )
+    members, rule = start(shape, 3, 30), Rule(snapshot_steps=snapshot_steps, bounds=bounds)
+    trained = train(Examples.of(X, Y), members, rule, [0.05] * 3, average=True)
+    assert_follows(trained, 2, reference.train(members, 2, X, Y, rule, [0.05] * 3))
+    for weights in trained.averaged, trained.members.weights:
+        assert_array_equal(weights, weights.clip(*bounds))
+
+
+def test_bounds_are_refused_where_they_cannot_hold():
+    shape, examples = Architecture(5, (7,), 2, "tanh", "identity"), Examples.of(*make_data(5, 2))
+    for architecture, n_stored in (replace(shape, in_teams=True), shape.n_stored), (shape, 16):
+        rule = Rule(bounds=np.zeros((2, n_stored), np.float32))
+        with pytest.raises(ValueError, match="bounds"):
+            train(examples, start(architecture, 1, N_ROWS), rule, [0.1])
 
 
 def test_rounding_leaves_the_mean_step_alone(level):

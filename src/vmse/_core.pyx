@@ -15,7 +15,7 @@ from vmse._kernel._dots cimport dot_rows
 from vmse._kernel._layouts cimport (
     MEMBERS, UNITS, Layout, Matrix, add, copy, inner_product, padded_with,
 )
-from vmse._kernel._links cimport apply_link, descent
+from vmse._kernel._links cimport Loss, apply_link, descent
 from vmse._kernel._math cimport absolute, clamp
 from vmse._kernel._random cimport BOOTSTRAP, WEIGHTS, draw, normal, to_index, to_unit, uniform
 from vmse._kernel._sweep cimport SUM_THEN_UPDATE, Operands, Terms, sweep
@@ -40,6 +40,7 @@ cdef struct Learner:
     Network* net
     # The rule's constants; see `Rule`.
     float lam, clip, damping, negligible, category_dropout, least_step
+    Loss loss
     bint adds_noise, needs_clean_pass, has_term_rates, prefetches
     vec* rate  # One vector: each lane's learning rate.
     # A value per output. The VMSE bracket is bracket_base + bracket_slope * e**2.
@@ -180,7 +181,7 @@ cdef inline bint set_output_delta(
         e2 = e * e
         learner.sum_e2[k] = learner.sum_e2[k] + e2
         learner.sum_e4[k] = learner.sum_e4[k] + e2 * e2
-        step = descent(net.link, e, output)
+        step = descent(net.link, learner.loss, e, output)
         step = step * (learner.bracket_base[k] + learner.bracket_slope[k] * e2)
         if learner.clip:
             step = clamp(step, -learner.clip, learner.clip)

@@ -20,7 +20,8 @@ Singles = NDArray[np.float32]
 
 # "cosine" is cos(2 pi z), and only predicts.
 ACTIVATIONS = ("logistic", "tanh", "relu", "smooth_relu", "cosine")
-OUTPUTS = ("logistic", "identity", "softmax")
+# "exp" is exp(z), with z held within plus or minus 20.
+OUTPUTS = ("logistic", "identity", "softmax", "exp")
 PADDING = 16  # Floats in a cache line, and in the widest vector.
 MAX_HAT_LEVELS = 16
 MAX_CATEGORY_ROWS = 2**24  # Codes travel as float32.

@@ -37,6 +37,13 @@ class Rule:
     # An output's smaller step becomes 0 or this size, at random and without bias. Only the outputs
     # that keep a step are then updated, which pays with many classes.
     least_step: float = 0.0
+    # The exp link learns by Tweedie's deviance of this power: 1 is Poisson's, and 2 Gamma's.
+    power: float = 1.0
+    # If not 0, the identity link learns by absolute error: e becomes e / max(|e|, softness).
+    softness: float = 0.0
+    # The least and the greatest value of each stored weight, (2, n_stored), for members that are
+    # not in teams. Weights are moved back within them before each snapshot.
+    bounds: Singles | None = None
 
 
 def draw_seeds(random_state: Seed, n: int) -> Seeds:
@@ -158,6 +165,8 @@ def train_round(
     """
     if members.architecture.activation == "cosine":
         raise ValueError("Networks of cosine units only predict.")
+    if members.architecture.in_teams and rule.bounds is not None:
+        raise ValueError("Members in teams cannot have bounds.")
     weights = aligned_copy(members.weights)
     averaged = aligned_zeros(*weights.shape) if average else None
     mse, vse = np.full((2, len(members), len(rates), members.architecture.n_outputs), np.nan)

@@ -5,7 +5,8 @@ from libc.math cimport INFINITY, isfinite
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memset
 
-from vmse._kernel._links cimport rate_factor
+from vmse._kernel._layouts cimport confine
+from vmse._kernel._links cimport Loss, rate_factor
 from vmse._kernel._random cimport (
     DROPOUT_KEYS, NOISE, ORDER, ROUNDING_KEYS, draw, list_rows, sample_by_weight, shuffle, to_unit,
 )
@@ -49,6 +50,7 @@ cdef class Trainer(Memory):
     cdef const double[::1] rates
     cdef const double[:, ::1] row_weights
     cdef const int32_t[::1] noise_sources
+    cdef const float[:, ::1] bounds
     cdef const uint8_t[:, ::1] counts
     cdef const uint64_t[::1] seeds
     cdef const double[:, ::1] previous_mse
@@ -70,6 +72,9 @@ cdef class Trainer(Memory):
         if rule.sigma is not None:
             require(len(rule.sigma) == len(rule.noise_sources) == team.net.n_dense, "sigma")
             self.noise_sources = rule.noise_sources
+        self.bounds = rule.bounds
+        if rule.bounds is not None:
+            require(self.team_size == 1 and rule.bounds.shape == (2, self.n_floats), "bounds")
 
         is_small = team.n_floats + team.floats_per_example <= INTERLEAVED_FLOATS
         n_teams = MAX_INTERLEAVED if is_small else 1
@@ -85,6 +90,7 @@ cdef class Trainer(Memory):
         cdef Py_ssize_t n_outputs = net.top.n_units, n_terms = net.layers.n_inputs
         learner.net = net
         learner.lam, learner.clip, learner.damping = rule.lam, rule.clip, rule.damping
+        learner.loss = Loss(rule.power, rule.softness)
         learner.negligible, learner.least_step = rule.negligible, rule.least_step
         learner.category_dropout = rule.category_dropout if net.n_categorical else 0
         learner.adds_noise = rule.sigma is not None
@@ -140,6 +146,7 @@ cdef class Trainer(Memory):
                     team.store_weights(team.weights, 1, weights[part])
                 if averaged is not None:
                     team.store_weights(team.weight_sum, 1.0 / course.n_snapshots, averaged[part])
+                    self.keep_in_bounds(team.weight_sum)  # A mean can be rounded out of them.
 
     cdef int train_teams(self, Py_ssize_t n_teams) except -1 nogil:
         cdef Course* busy[MAX_INTERLEAVED]
@@ -259,11 +266,17 @@ cdef class Trainer(Memory):
         if step - course.last_snapshot < self.snapshot_steps and step < course.n_steps:
             return
         clear_backlog(course.learner.net, &course.learner.backlog)
+        self.keep_in_bounds(course.weights)
         course.last_snapshot = step
         if course.weight_sum != NULL:
             course.n_snapshots += 1
             self.work += self.n_floats
             add(<vec*>course.weight_sum, <vec*>course.weights, self.n_floats // LANES)
+
+    cdef void keep_in_bounds(self, float* weights) noexcept nogil:
+        if self.bounds is not None:
+            confine(<vec*>weights, <const vec*>&self.bounds[0, 0], <const vec*>&self.bounds[1, 0],
+                    self.n_floats // LANES)
 
     cdef void end_epoch(self, Course* course, Py_ssize_t epoch) noexcept nogil:
         """Turns the sums into MSE and VSE, and applies the stopping rule."""

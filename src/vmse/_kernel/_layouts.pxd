@@ -9,7 +9,7 @@ from libc.stdint cimport int32_t
 
 from vmse._kernel._vec cimport (
     LANES, even_quads, evens, if_less, lane_numbers, max_lanes, multiply_add, odd_quads, odds,
-    splat, sum_lanes, vec,
+    splat, sum_lanes, vec, vmax, vmin,
 )
 
 
@@ -69,6 +69,15 @@ cdef inline void add(vec* total, const vec* values, Py_ssize_t n_vecs) noexcept 
     cdef Py_ssize_t j
     for j in range(n_vecs):
         total[j] = total[j] + values[j]
+
+
+cdef inline void confine(
+    vec* values, const vec* least, const vec* greatest, Py_ssize_t n_vecs
+) noexcept nogil:
+    """NaN stays, so that bounds hide no divergence."""
+    cdef Py_ssize_t j
+    for j in range(n_vecs):
+        values[j] = vmin(greatest[j], vmax(least[j], values[j]))
 
 
 cdef inline vec inner_product(
