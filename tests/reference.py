@@ -7,6 +7,7 @@ from scipy.special import expit, ndtri, softmax
 
 WEIGHTS, BOOTSTRAP, ORDER, NOISE = range(4)
 DROPOUT_KEYS, ROUNDING_KEYS = -2, -(10**9)
+MASK_KEYS, N_MASK_OFFSETS = -2 * 10**9, 512
 
 
 def smooth_relu(z):
@@ -64,6 +65,17 @@ def epoch_categories(seed, epoch, n_steps, n_categorical, dropout):
     return (uniforms >= np.float32(dropout)) / (1 - dropout)
 
 
+def epoch_masks(seed, epoch, n_steps, n_units, dropout):
+    """The factor on each unit of the first hidden layer in each step."""
+    if not dropout:
+        return np.ones((n_steps, n_units))
+    stream = splitmix(seed, NOISE + 2 * epoch)
+    offset_seed, table_seed = splitmix(stream, MASK_KEYS), splitmix(stream, MASK_KEYS - 1)
+    uniforms = np.array([splitmix(table_seed, k) / 2**64 for k in range(N_MASK_OFFSETS + n_units)])
+    offsets = [splitmix(offset_seed, step) % N_MASK_OFFSETS for step in range(n_steps)]
+    return (uniforms[np.add.outer(offsets, range(n_units))] >= np.float32(dropout)) / (1 - dropout)
+
+
 def expand(architecture, row, categories=None):
     """The wide input that the kernel's look-ups stand for, and the term behind each element."""
     dense = row[: architecture.n_dense]
@@ -80,13 +92,15 @@ def expand(architecture, row, categories=None):
     return np.array(values, float), np.array([*terms, *owners], int)
 
 
-def forward(architecture, coefs, intercepts, x):
+def forward(architecture, coefs, intercepts, x, mask=1):
     """The output, each layer's input, and each hidden layer's slope."""
     inputs, slopes = [x], []
     for coef, intercept in zip(coefs[:-1], intercepts[:-1], strict=True):
         out, slope = (ACTIVATIONS | UNTRAINED)[architecture.activation](
             inputs[-1] @ coef + intercept
         )
+        if len(inputs) == 1 and slope is not None:
+            out, slope = out * mask, slope * mask
         inputs.append(out)
         slopes.append(slope)
     return OUTPUTS[architecture.output](inputs[-1] @ coefs[-1] + intercepts[-1]), inputs, slopes
@@ -130,13 +144,15 @@ def train(members, index, X, Y, rule, rates):
         kept = epoch_categories(seed, epoch, len(order), shape.n_categorical, rule.category_dropout)
         keys = ROUNDING_KEYS - np.arange(shape.n_outputs)
         chances = epoch_uniforms(seed, epoch, len(order), keys)
+        masks = epoch_masks(seed, epoch, len(order), shape.layer_sizes[0], rule.unit_dropout)
         squares = []
-        for row, eta, categories, chance in zip(order, noise, kept, chances, strict=True):
+        steps = zip(order, noise, kept, chances, masks, strict=True)
+        for row, eta, categories, chance, mask in steps:
             if squares and len(squares) % rule.snapshot_steps == 0:
                 confine(shape, coefs, intercepts, rule.bounds)
             clean = forward(shape, coefs, intercepts, expand(shape, X[row])[0])[0]
             x, terms = expand(shape, X[row] + eta, categories)
-            noisy, inputs, slopes = forward(shape, coefs, intercepts, x)
+            noisy, inputs, slopes = forward(shape, coefs, intercepts, x, mask)
             e = Y[row] - (rule.lam * noisy + (1 - rule.lam) * clean)
             squares.append(e**2)
             bracket = 1 + 2 * rule.nu * (e**2 - mse[-1]) if mse else 1

@@ -324,6 +324,23 @@ def test_noise_is_independent_and_normal():
     assert np.abs(np.corrcoef(neighbours.T) - np.eye(8)).max() < 0.03
 
 
+@pytest.mark.parametrize("hidden", [(), (20,), (32, 32), (131, 7)])
+@pytest.mark.parametrize("lam", [1, 0.5])
+def test_unit_dropout_follows_the_reference(level, hidden, lam):
+    shape = Architecture(3, hidden, 2, "smooth_relu", "softmax", (2, 2), 1, 3)
+    X, Y = random_rows(shape, 30), make_data(3, 2, 30)[1]
+    members, rule = start(shape, 3, 30), Rule(lam=lam, unit_dropout=0.3, damping=1.0)
+    trained = train(Examples.of(X, Y), members, rule, [0.05] * 3)
+    assert_follows(trained, 1, reference.train(members, 1, X, Y, rule, [0.05] * 3))
+
+
+def test_units_drop_out_independently_and_keep_their_mean():
+    values = np.vstack([reference.epoch_masks(1, epoch, 300, 4, 0.2) for epoch in range(100)])
+    assert_allclose((values == 0).mean(axis=0), 0.2, atol=0.01)
+    assert_allclose(values.mean(axis=0), 1, atol=0.015)
+    assert np.abs(np.corrcoef(values.T) - np.eye(4)).max() < 0.03
+
+
 def test_categories_drop_out_independently_and_keep_their_mean():
     values = np.vstack([reference.epoch_categories(1, epoch, 5000, 4, 0.2) for epoch in range(4)])
     assert_allclose((values == 0).mean(axis=0), 0.2, atol=0.01)

@@ -34,12 +34,13 @@ N_LANES = LANES
 cdef enum:
     N_EXAMPLES = 4  # At hand: two whose updates are owed, and two to sum for.
     PREFETCH_DISTANCE = 4
+    N_MASK_OFFSETS = 512
 
 
 cdef struct Learner:
     Network* net
     # The rule's constants; see `Rule`.
-    float lam, clip, damping, negligible, category_dropout, least_step
+    float lam, clip, damping, negligible, category_dropout, unit_dropout, least_step
     Loss loss
     bint adds_noise, needs_clean_pass, has_term_rates, prefetches
     vec* rate  # One vector: each lane's learning rate.
@@ -55,6 +56,9 @@ cdef struct Learner:
     vec* sigma
     uvec* noise_keys
     uvec* dropout_keys  # One for each categorical term.
+    # Each step multiplies the first hidden layer by these, read from an offset that the seed draws.
+    float* masks
+    uint64_t mask_seed
     vec* term_rates  # One for each first-layer term.
     Example examples[N_EXAMPLES]
     Backlog backlog
@@ -112,6 +116,14 @@ cdef inline void drop_categories(Learner* learner, float* values, uint32_t step)
     cdef Py_ssize_t j
     for j in range((learner.net.n_categorical + LANES - 1) // LANES):
         (<vec*>values)[j] = if_less(uniform(learner.dropout_keys[j], step), dropout, splat(0), kept)
+
+
+cdef void drop_units(const Learner* learner, uint32_t step) noexcept nogil:
+    cdef const Layer* layer = learner.net.layers
+    cdef Py_ssize_t j, offset = draw(learner.mask_seed, step) % <uint64_t>N_MASK_OFFSETS
+    cdef const vec* mask = <const vec*>(learner.masks + offset)
+    for j in range(layer.n_vecs):
+        layer.out[j], layer.slope[j] = layer.out[j] * mask[j], layer.slope[j] * mask[j]
 
 
 cdef inline Layer with_sizes(const Layer* layer, int n_units, int n_inputs) noexcept nogil:
@@ -280,6 +292,8 @@ cdef inline void forward(
             sum_layer_below(learners[team].net, learners[team].net.layers + depth)
         for team in range(n_teams):
             activate_layer(learners[team].net, learners[team].net.layers + depth)
+            if learners[team].unit_dropout and depth == 0 and not is_clean:
+                drop_units(learners[team], step)
     for team in range(n_teams):
         judge(learners[team], step, is_clean)
 

@@ -34,6 +34,7 @@ class Rule:
     patience: int = 0  # If not 0, stop after so many epochs in which MSE gains less than `tol`.
     # In each step a categorical term is 0 with this probability p, and otherwise 1 / (1 - p).
     category_dropout: float = 0.0
+    unit_dropout: float = 0.0  # The same for the first hidden layer, of members not in teams.
     # An output's smaller step becomes 0 or this size, at random and without bias. Only the outputs
     # that keep a step are then updated, which pays with many classes.
     least_step: float = 0.0
@@ -167,6 +168,8 @@ def train_round(
         raise ValueError("Networks of cosine units only predict.")
     if members.architecture.in_teams and rule.bounds is not None:
         raise ValueError("Members in teams cannot have bounds.")
+    if members.architecture.in_teams and rule.unit_dropout:
+        raise ValueError("Members in teams cannot have unit_dropout.")
     weights = aligned_copy(members.weights)
     averaged = aligned_zeros(*weights.shape) if average else None
     mse, vse = np.full((2, len(members), len(rates), members.architecture.n_outputs), np.nan)

@@ -8,7 +8,8 @@ from libc.string cimport memset
 from vmse._kernel._layouts cimport confine
 from vmse._kernel._links cimport Loss, rate_factor
 from vmse._kernel._random cimport (
-    DROPOUT_KEYS, NOISE, ORDER, ROUNDING_KEYS, draw, list_rows, sample_by_weight, shuffle, to_unit,
+    DROPOUT_KEYS, MASK_KEYS, NOISE, ORDER, ROUNDING_KEYS, draw, list_rows, sample_by_weight,
+    shuffle, to_unit,
 )
 from vmse._kernel._vec cimport FLUSH_SUBNORMALS, LANES, get_float_mode, set_float_mode, uvec
 
@@ -69,6 +70,8 @@ cdef class Trainer(Memory):
             LONGEST_STRETCH, self.snapshot_steps, WORK_PER_POLL // self.work_per_step
         ))
         require(0 <= rule.category_dropout < 1, "category_dropout")
+        require(0 <= rule.unit_dropout < 1, "unit_dropout")
+        require(self.team_size == 1 or not rule.unit_dropout, "unit_dropout")
         if rule.sigma is not None:
             require(len(rule.sigma) == len(rule.noise_sources) == team.net.n_dense, "sigma")
             self.noise_sources = rule.noise_sources
@@ -93,9 +96,10 @@ cdef class Trainer(Memory):
         learner.loss = Loss(rule.power, rule.softness)
         learner.negligible, learner.least_step = rule.negligible, rule.least_step
         learner.category_dropout = rule.category_dropout if net.n_categorical else 0
+        learner.unit_dropout = rule.unit_dropout if net.n_layers > 1 else 0
         learner.adds_noise = rule.sigma is not None
         learner.needs_clean_pass = rule.lam != 1 and (
-            learner.adds_noise or learner.category_dropout > 0
+            learner.adds_noise or learner.category_dropout > 0 or learner.unit_dropout > 0
         )
         learner.rate = team.buffer(LANES // net.team_size)
         learner.bracket_base = team.buffer(n_outputs)
@@ -108,6 +112,8 @@ cdef class Trainer(Memory):
         learner.sigma = team.buffer(net.n_dense)
         learner.noise_keys = <uvec*>team.buffer(net.n_dense)
         learner.dropout_keys = <uvec*>team.buffer(net.n_categorical)
+        if learner.unit_dropout:
+            learner.masks = self.take(N_MASK_OFFSETS + net.layers.n_units)
         learner.term_rates = team.buffer(n_terms)
         for index in range(N_EXAMPLES):
             learner.examples[index].terms = team.terms(n_terms, max(n_terms, net.width))
@@ -235,6 +241,12 @@ cdef class Trainer(Memory):
             (<uint32_t*>learner.dropout_keys)[k] = draw(seed, DROPOUT_KEYS - k)
         for k in range(learner.net.top.n_units if learner.least_step else 0):
             (<uint32_t*>learner.rounding_keys)[k * size + lane] = draw(seed, ROUNDING_KEYS - k)
+        if learner.unit_dropout:
+            learner.mask_seed, seed = draw(seed, MASK_KEYS), draw(seed, MASK_KEYS - 1)
+            for k in range(N_MASK_OFFSETS + learner.net.layers.n_units):
+                learner.masks[k] = (
+                    (to_unit(draw(seed, k)) >= learner.unit_dropout) / (1 - learner.unit_dropout)
+                )
 
     cdef void set_bracket(
         self, Learner* learner, Py_ssize_t lane, Py_ssize_t member, Py_ssize_t epoch

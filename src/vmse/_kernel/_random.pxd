@@ -14,6 +14,7 @@ cdef enum Stream:
 cdef enum:
     DROPOUT_KEYS = -2
     ROUNDING_KEYS = -1_000_000_000
+    MASK_KEYS = -2_000_000_000
 
 
 cdef inline uint64_t draw(uint64_t seed, uint64_t index) noexcept nogil:
