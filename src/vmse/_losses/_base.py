@@ -34,7 +34,7 @@ class Loss(ABC):
     """
 
     link: ClassVar[str]  # One of the kernel's `OUTPUTS`.
-    rate_factor: ClassVar[float]  # Undoes any constant factor in the kernel's step for the link.
+    rate_factor: float  # Makes the kernel's steps as large as those of the other losses.
     cost_of_variance: ClassVar[float]  # The row loss that a unit of whitened variance adds.
     can_be_exact: ClassVar[bool] = False  # Whether targets can be a smooth function of the inputs.
     n_targets: int
@@ -52,6 +52,12 @@ class Loss(ABC):
     def clip(self) -> float:
         """The largest error that a step follows."""
         return CLIP * self.output_size
+
+    @property
+    def rule_settings(self) -> dict[str, Any]:
+        """The fields of the kernel's `Rule` that follow from the loss."""
+        steps = {"negligible": self.negligible_error, "least_step": self.least_step}
+        return {"clip": self.clip, **steps}
 
     def unlink(self, values: NDArray[Any]) -> NDArray[Any]:
         """The outputs for a mean of networks' values."""

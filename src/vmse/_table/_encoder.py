@@ -101,6 +101,7 @@ class Encoder:
             self.scales.noise_scales,
             self.scales.hat_levels,
             np.array([len(column.levels) + 1 for column in self.categorical.values()], np.intp),
+            self.scales.sources,
         )
         # A table with nothing to learn from still gets one input, which is always 0.
         return layout if len(layout.sources) else layout.with_dense(1)

@@ -18,6 +18,8 @@ class RowLayout:
     noise_scales: Floats  # For each dense input, one standard deviation; 0 if it takes no noise.
     hat_levels: NDArray[np.intp]  # For each rank, decreasing.
     category_rows: NDArray[np.intp]  # For each categorical column, its number of weight rows.
+    # For each dense input, a key that a number's rank, score and flag share. A date has several.
+    numbers: NDArray[np.intp]
 
     @property
     def n_dense(self) -> int:
@@ -36,10 +38,15 @@ class RowLayout:
             self.noise_scales[is_kept[: self.n_dense]],
             self.hat_levels[is_kept[: len(self.hat_levels)]],
             self.category_rows[is_kept[self.n_dense :]],
+            self.numbers[is_kept[: self.n_dense]],
         )
 
     def with_dense(self, n: int) -> Self:
         """With n more dense inputs, each from a column of its own."""
         new = self.sources.max(initial=-1) + 1 + np.arange(n)
-        sources = np.insert(self.sources, self.n_dense, new)
-        return replace(self, sources=sources, noise_scales=np.append(self.noise_scales, [0] * n))
+        return replace(
+            self,
+            sources=np.insert(self.sources, self.n_dense, new),
+            noise_scales=np.append(self.noise_scales, [0] * n),
+            numbers=np.append(self.numbers, self.numbers.max(initial=-1) + 1 + np.arange(n)),
+        )
