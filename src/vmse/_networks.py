@@ -210,6 +210,11 @@ class Examples:
         return self.of(self.inputs[rows], self.targets[rows], weights)
 
     @property
+    def row_weights(self) -> Floats:
+        """The weights, or ones if there are none."""
+        return np.ones(self.n_rows) if self.weights is None else self.weights
+
+    @property
     def table(self) -> Singles:
         return self.values[: self.n_rows]
 

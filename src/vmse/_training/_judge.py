@@ -42,9 +42,7 @@ class Judge:
     ) -> None:
         stride = 1 + outputs[0].size // MOST_CELLS
         changes = np.array([own[::stride] for own in outputs], np.float64) - loss.baseline
-        weights = (
-            np.ones(changes.shape[1]) if examples.weights is None else examples.weights[::stride]
-        )
+        weights = examples.row_weights[::stride]
         if np.isnan(changes[..., 0]).any():
             # Where a recipe has no output for a row, it is credited with the others' mean.
             n_known = (~np.isnan(changes)).sum(axis=0)

@@ -24,13 +24,13 @@ def weighted_metric(
     """A column spans about its weight. `score_share` goes from ranks, at 0, to linear scores."""
     sources, n_ranks = layout.sources, len(layout.hat_levels)
     scored = np.flatnonzero(layout.noise_scales[n_ranks:]) + n_ranks
-    ranks = {sources[place]: place for place in range(n_ranks)}
+    ranks = {layout.numbers[place]: place for place in range(n_ranks)}
     pairs = []  # Two places and two gains.
     for place in range(n_ranks, layout.n_dense):
         weight = weights.get(sources[place], 0)
-        if weight and place in scored and sources[place] in ranks:
+        if weight and place in scored and layout.numbers[place] in ranks:
             gains = weight * (1 - score_share), weight * score_share * RANK_DEVIATION
-            pairs.append((ranks[sources[place]], place, *gains))
+            pairs.append((ranks[layout.numbers[place]], place, *gains))
         elif weight:
             span = np.ptp(inputs[:, place]) or 1
             pairs.append((place, place, FLAG_SIZE * weight / span, 0))

@@ -229,10 +229,8 @@ def _rule(problem: Problem, recipe: NetworkRecipe, architecture: Architecture) -
         category_dropout=recipe.category_dropout,
         sigma=sigmas if sigmas.any() else None,
         noise_sources=sources.astype(np.int32),
-        clip=problem.loss.clip,
         damping=min(1.0, DAMPED_RATE / recipe.learning_rate),
-        negligible=problem.loss.negligible_error,
-        least_step=problem.loss.least_step,
+        **problem.loss.rule_settings,
         # A snapshot visits every weight, which must stay cheap beside the steps between two.
         snapshot_steps=max(
             32, min(n_rows // 16, 512), 8 * architecture.n_stored // architecture.cost

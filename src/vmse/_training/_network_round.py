@@ -73,6 +73,6 @@ def vmse_brackets(
         for rows, outputs, _ in guess(networks.member(member), examples, own[None] > 0, poll):
             errors = problem.loss.residuals(problem.loss.unlink(outputs), examples.targets[rows])
             squares[member, rows] = np.square(errors).sum(axis=1)
-        weights = own if examples.weights is None else own * examples.weights
+        weights = own * examples.row_weights
         squares[member] /= np.average(squares[member], weights=weights) + 1e-20
     return np.clip(1 + np.float32(min(2 * nu, 1e9)) * (squares - 1), *BRACKET_RANGE)

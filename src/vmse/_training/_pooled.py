@@ -28,7 +28,8 @@ class LogPooled:
         return self.networks.cost
 
     def suits(self, layout: RowLayout, n_outputs: int, link: str) -> bool:
-        return link == "identity" and self.networks.suits(layout, n_outputs, "softmax")
+        is_fit = any(self.networks.suits(layout, n_outputs, own) for own in ("softmax", "exp"))
+        return link == "identity" and is_fit
 
     def add_outputs(
         self, examples: Examples, rows: NDArray[np.int32], share: float, out: Floats

@@ -34,7 +34,7 @@ def screen(problem: Problem, counts: Counts, wanted: bool) -> Floats:
     bins = np.where(is_rank, ((table + 0.5) * N_BINS).clip(0, N_BINS - 1), table > 0)
     bins = np.where(is_code, table % N_BINS, bins).astype(np.int8)
 
-    weights = counts[:, rows] * (1.0 if training.weights is None else training.weights[rows])
+    weights = counts[:, rows] * training.row_weights[rows]
     nothing = np.zeros((len(table), problem.loss.n_outputs))
     targets = problem.loss.residuals(nothing, training.targets[rows])[:, :MAX_OUTPUTS]
     totals = weights.sum(axis=1)[:, None, None] + 1e-300

@@ -67,7 +67,7 @@ class SmootherLearner:
         depth = max(ceil(log2(min(training.n_rows / recipe.leaf_rows, MOST_LEAVES))), 0)
         rows = _draw_rows(problem, recipe.leaf_rows << depth, rng)
         inputs, targets = training.inputs[rows], problem.loss.departures(training.targets[rows])
-        weights = np.ones(len(rows)) if training.weights is None else training.weights[rows]
+        weights = training.row_weights[rows]
         weights /= weights.mean()
 
         self._metric, self._ridge = self._measure(inputs, targets, weights, rng)
