@@ -1,0 +1,1 @@
+"""Questions put to a fitted model: what each column contributes, and how steeply."""

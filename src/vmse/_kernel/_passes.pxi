@@ -1,0 +1,84 @@
+# A member's layers above the first, for callers that supply its net inputs. Part of _core.pyx.
+
+from vmse._kernel._activations cimport activate
+from vmse._kernel._layouts cimport MEMBERS, UNITS
+from vmse._kernel._links cimport apply_link
+from vmse._kernel._panels cimport Batch, Panels, dense_batch
+from vmse._kernel._vec cimport LANES, splat, vec
+
+
+cdef class Pass(Memory):
+    """One call's buffers, which keep every layer's values for a batch of rows."""
+
+    cdef Predictor net
+    cdef vec** units  # For each layer, (rows, vectors).
+    cdef vec** slopes  # Of the activations, as `units`. Unused unless `with_slopes`.
+    cdef vec* few_outputs  # (vectors of rows, outputs)
+    cdef bint with_slopes
+
+    cdef prepare(self, Predictor net, Py_ssize_t n_rows, bint with_slopes):
+        cdef Py_ssize_t depth, size
+        self.net, self.with_slopes = net, with_slopes
+        self.units = <vec**>self.take(2 * net.n_layers * sizeof(vec*) // sizeof(float))
+        self.slopes = self.units + net.n_layers
+        for depth in range(net.n_layers):
+            size = n_rows * net.layers[depth].n_vecs * LANES
+            self.units[depth] = <vec*>self.take(size)
+            self.slopes[depth] = <vec*>self.take(size * with_slopes)
+        self.few_outputs = <vec*>self.take(BATCH_ROWS * PADDING)
+
+    cdef void finish(self, Py_ssize_t member, Py_ssize_t n_rows, float* out) noexcept nogil:
+        """From net inputs in `units[0]` to linked outputs in `out`, (rows, outputs)."""
+        cdef Py_ssize_t top = self.net.n_layers - 1, n_outputs = self.net.n_outputs
+        cdef Py_ssize_t depth, n_vecs, row, k
+        cdef Batch batch
+        for depth in range(top):
+            n_vecs = self.net.layers[depth].n_vecs
+            if self.with_slopes:
+                activate(self.net.activation, self.units[depth], self.slopes[depth],
+                         n_rows * n_vecs, True)
+            else:
+                activate(self.net.activation, self.units[depth], NULL, n_rows * n_vecs, False)
+            batch = dense_batch(self.units[depth], n_rows, n_vecs)
+            if self.net.has_few_outputs and depth + 1 == top:
+                self.sum_few_outputs(member, &batch)
+            else:
+                self.net.net_inputs(member, depth + 1, &batch, 0,
+                                    self.net.layers[depth + 1].n_vecs, self.units[depth + 1])
+        n_vecs = self.net.layers[top].n_vecs
+        if n_outputs >= PADDING:
+            for row in range(n_rows):
+                apply_link(self.net.link, self.units[top] + row * n_vecs, n_vecs, n_outputs, UNITS)
+                for k in range(n_outputs):
+                    out[row * n_outputs + k] = (<float*>(self.units[top] + row * n_vecs))[k]
+            return
+        for k in range(n_outputs if top == 0 else 0):
+            for row in range(n_rows):
+                self.few_output(row, k)[0] = (<float*>(self.units[0] + row * n_vecs))[k]
+        for row in range((n_rows + LANES - 1) // LANES):
+            apply_link(self.net.link, self.few_outputs + row * n_outputs, n_outputs, n_outputs,
+                       MEMBERS)
+        for k in range(n_outputs):
+            for row in range(n_rows):
+                out[row * n_outputs + k] = self.few_output(row, k)[0]
+
+    @cython.final
+    cdef inline float* few_output(self, size_t row, Py_ssize_t k) noexcept nogil:
+        cdef size_t lanes = LANES
+        return <float*>(self.few_outputs + row // lanes * self.net.n_outputs + k) + row % lanes
+
+    cdef void sum_few_outputs(self, Py_ssize_t member, const Batch* hidden) noexcept nogil:
+        cdef const Panels* top = self.net.layers + self.net.n_layers - 1
+        cdef const float* weights = self.net.member(member) + top.start
+        cdef Py_ssize_t stride = round_up(top.n_inputs, PADDING), row, k
+        for row in range((hidden.n_rows + LANES - 1) // LANES):
+            for k in range(top.n_units):
+                self.few_outputs[row * top.n_units + k] = splat(weights[top.n_units * stride + k])
+        add_products(hidden, weights, stride, top.n_units, self.few_outputs)
+
+
+cdef inline const vec* first_rows(
+    const float* member, const Panels* layer, Py_ssize_t j
+) noexcept nogil:
+    """Vector j of the first layer's biases. Each row of weights lies two vectors after the last."""
+    return <const vec*>(member + layer.start + j // 2 * layer.panel_size) + j % 2
