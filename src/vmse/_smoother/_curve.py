@@ -1,4 +1,4 @@
-"""The fitted function: its values and their variances at any points."""
+"""The fitted function: its values, their variances and its slopes at any points."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -86,11 +86,18 @@ class Curve:
         sample = Sample(self.points, self.weights, self.means, 0 * self.means, self.weights)
         return Solved(System(sample, self.features), self.lam)
 
-    def evaluate(self, queries: np.ndarray, with_variance: bool = False) -> np.ndarray:
-        """Return rows of values and, if asked, of their variances under unit noise."""
+    @cached_property
+    def _pulls(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.features.pulls(self.solution), self.features.pulls(self.mass)
+
+    def evaluate(
+        self, queries: np.ndarray, with_variance: bool = False, with_slopes: bool = False
+    ) -> np.ndarray:
+        """Return rows of values, of any variances under unit noise, and of any slopes."""
         order = np.argsort(queries[:, 0])
         queries = queries[order]
-        results = np.empty((1 + with_variance, len(queries)))
+        results = np.empty((1 + with_variance + with_slopes * queries.shape[1], len(queries)))
+        slopes = results[1 + with_variance :]
         far = np.ones(len(queries), dtype=bool)
         for rows, window, values in self.features.chunks(queries):
             local = span(window, self.features.width)
@@ -104,17 +111,22 @@ class Curve:
                 whitened = values @ self._solved.roots[window].T
                 variance = np.einsum("ij,ij->i", whitened @ self._solved.spreads[window], whitened)
                 results[1, rows] = np.maximum(variance, 0) / density / density
+            if with_slopes:
+                above, below = ((values @ pulls[local]).T for pulls in self._pulls)
+                slopes[:, rows] = (above - results[0, rows] * below) / density
         if far.any():
-            results[0, far], nearest, totals = self._average_directly(queries[far])
+            averages = self._average_directly(queries[far], len(slopes))
+            results[0, far], nearest, totals = averages[:3]
+            slopes[:, far] = averages[3:]
             if with_variance:
                 results[1, far] = self._variance_directly(queries[far], nearest, totals)
         unsorted = np.empty_like(results)
         unsorted[:, order] = results
         return unsorted
 
-    def _average_directly(self, queries: np.ndarray) -> np.ndarray:
-        """Return rows of values, of least squared distances, and of total shifted weights."""
-        results = np.empty((3, len(queries)))
+    def _average_directly(self, queries: np.ndarray, n_slopes: int) -> np.ndarray:
+        """Return rows of values, least squared distances, total shifted weights, and slopes."""
+        results = np.empty((3 + n_slopes, len(queries)))
         coefficients = self._solved.coefficients if self.coefficients is None else self.coefficients
         charges = self.weights, self.weights * coefficients
         for batch, rows in self._neighbourhoods(queries):
@@ -122,7 +134,11 @@ class Curve:
             nearest = squares.min(axis=1)
             kernel = _relative_kernel(squares, nearest)
             totals, sums = (np.einsum("ij,j->i", kernel, part[rows]) for part in charges)
-            results[:, batch] = sums / totals, nearest, totals
+            results[:3, batch] = sums / totals, nearest, totals
+            if n_slopes:
+                kernel *= coefficients[rows] - results[0, batch, None]
+                moments = self.weights[rows, None] * self.points[rows]
+                results[3:, batch] = (kernel @ moments).T / totals
         return results
 
     def _neighbourhoods(self, queries: np.ndarray) -> Iterator[tuple[slice, slice]]:

@@ -229,6 +229,31 @@ class KernelSmoother(Stored, RegressorMixin, BaseEstimator):
         with np.errstate(over="ignore"):
             return values, np.hypot(self.noise_std_ * np.sqrt(results[1]), units.y_scale * moved)
 
+    def predict_gradient(self, X: Any) -> Floats:
+        """Differentiate the curve in each column, in the units of X and y.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            Dates, times and durations count seconds. It is 0 where `clip` holds the prediction.
+
+        Examples
+        --------
+        >>> import vmse
+        >>> smoother = vmse.KernelSmoother(3, 0.1).fit(*vmse.datasets.load_motorcycle())
+        >>> smoother.predict_gradient([[17], [26]]).round()
+        array([[-17.],
+               [ 21.]])
+        """
+        check_is_fitted(self)
+        units = self._units
+        results = self._curve.evaluate(units.to_points(units.read(self, X)), with_slopes=True)
+        return units.to_gradient(results[0], results[1:].T, self.clip)
+
     def compile(
         self, random_state: Seed = None, *, tolerance: float = 0.04, n_jobs: int | None = -1
     ) -> CompiledSmoother:

@@ -92,6 +92,11 @@ class GridFeatures:
     def represents(self, values: np.ndarray) -> np.ndarray:
         return np.ones(len(values), dtype=bool)
 
+    def pulls(self, coefficients: np.ndarray) -> np.ndarray:
+        """The coefficients of a sum's slopes, but for a multiple of the sum that ratios cancel."""
+        positions = np.arange(len(coefficients)) * self.length / self.block
+        return (2 * positions * coefficients)[:, None]
+
 
 def _segment_length(block: int) -> float:
     """Balance the rule's error against that of cutting a bump off; each is exp(-1.1 block)."""
@@ -173,6 +178,11 @@ class PivotFeatures:
     def represents(self, values: np.ndarray) -> np.ndarray:
         """Tell which points have features about as complete as the training points'."""
         return shortfalls(values) <= 2 * self.shortfall
+
+    def pulls(self, coefficients: np.ndarray) -> np.ndarray:
+        """As for a grid: (rank, n_columns)."""
+        of_pivots = solve_triangular(self.factor, coefficients, lower=True, trans="T")
+        return self.factor.T @ (of_pivots[:, None] * self.pivots)
 
 
 Features = GridFeatures | PivotFeatures

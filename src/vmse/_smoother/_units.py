@@ -54,6 +54,14 @@ class Units:
             y = self.y_center + self.y_scale * values
         return y.clip(self.y_min, self.y_max) if clip else y
 
+    def to_gradient(self, values: np.ndarray, slopes: np.ndarray, clip: bool) -> np.ndarray:
+        """From the slopes in the points to those of `to_y` in X. Times count seconds."""
+        low, high = self.y_bounds(clip)
+        gradient = np.zeros((len(values), len(self.columns)))
+        gradient[:, self.columns] = slopes * ((low <= values) & (values <= high))[:, None]
+        with np.errstate(over="ignore"):
+            return gradient * self.y_scale / self.x_scale * np.where(are_times(self.reader), 1e6, 1)
+
     def check_columns(self, n_read: int, n_kept: int) -> None:
         if len(self.columns) != n_read or self.columns.sum() != n_kept:
             raise ValueError("The smoother's parts disagree about the number of columns.")
