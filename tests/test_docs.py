@@ -68,7 +68,8 @@ def test_a_public_call_describes_its_parameters_and_has_an_example_that_runs(
     call, tmp_path, monkeypatch
 ):
     text = inspect.getdoc(call)
-    is_result = call in (vmse.Bag, vmse.CompiledSmoother)  # Users do not construct these.
+    # Users do not construct these.
+    is_result = call in (vmse.Bag, vmse.CompiledSmoother, vmse.Explanation)
     for name, parameter in () if is_result else inspect.signature(call).parameters.items():
         if name != "self":
             line = re.search(rf"^(\w+, )*{name}(, \w+)* : .*", text, re.MULTILINE)

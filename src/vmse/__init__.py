@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from vmse import plot as plot
     from vmse._bag import Bag, train_bag
     from vmse._estimators import VMSEClassifier, VMSERegressor
+    from vmse._inspect._explanation import Explanation
     from vmse._smoother import CompiledSmoother, KernelSmoother
     from vmse._storage import load, save
 
@@ -17,6 +18,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Bag",
     "CompiledSmoother",
+    "Explanation",
     "KernelSmoother",
     "VMSEClassifier",
     "VMSERegressor",
@@ -32,6 +34,7 @@ _HOMES = {
     "train_bag": "_bag",
     "VMSEClassifier": "_estimators",
     "VMSERegressor": "_estimators",
+    "Explanation": "_inspect._explanation",
     "CompiledSmoother": "_smoother",
     "KernelSmoother": "_smoother",
     "load": "_storage",

@@ -44,6 +44,43 @@ class Predictor:
         out: Singles,  # (rows, members * units)
     ) -> None: ...
 
+class Walker:
+    def __init__(
+        self, net: Predictor, examples: Examples, columns: NDArray[np.int32], n_steps: int
+    ) -> None: ...
+    def add_outputs(
+        self,
+        swaps: NDArray[np.int32],  # (walks, steps): the column that goes in, or back out
+        share: float,
+        out: Floats,  # (members or 1, walks * steps, outputs), for the row before each step
+    ) -> None: ...
+    def add_credits(self, seed: int, share: float, out: Floats) -> None:
+        """Each member takes its own round trips. `out` is (walks, columns, outputs)."""
+
+class Differentiator:
+    def __init__(self, net: Predictor, architecture: Architecture, weights: Singles) -> None: ...
+    def add_slopes(
+        self,
+        examples: Examples,
+        rows: NDArray[np.int32],
+        share: float,
+        out: Floats,  # (rows, outputs), to which share * each member's output is added
+        slopes: Floats,  # (rows, outputs, dense inputs), likewise
+    ) -> None: ...
+
+class WaveSums:
+    def __init__(self, frequencies: Singles | Floats, heads: Singles | Floats) -> None: ...
+    def evaluate(
+        self,
+        points: Floats,  # (rows, coordinates)
+        leaves: NDArray[np.int32],  # (rows,)
+        are_chained: bool,  # Then equal neighbours must share a leaf.
+        out: Floats,  # (rows, outputs, 1 or 1 + coordinates): a value, and then its slopes
+    ) -> None: ...
+
+def add_precise_outputs(
+    architecture: Architecture, weights: Singles, inputs: Floats, share: float, out: Floats
+) -> None: ...
 def draw_seeds(seed: int, out: Seeds) -> None: ...
 def draw_weights(seeds: Seeds, limits: Singles, out: Singles) -> None: ...
 def draw_bootstraps(seeds: Seeds, counts: Counts) -> None: ...

@@ -28,6 +28,11 @@ include "_kernel/_network.pxi"
 include "_kernel/_first_layer.pxi"
 include "_kernel/_team.pxi"
 include "_kernel/_predictor.pxi"
+include "_kernel/_passes.pxi"
+include "_kernel/_walks.pxi"
+include "_kernel/_slopes.pxi"
+include "_kernel/_waves.pxi"
+include "_kernel/_doubles.pxi"
 
 N_LANES = LANES
 

@@ -1,9 +1,9 @@
 """The shape of a network, the weights of several, and the examples that they read."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from vmse import _kernel
 from vmse._parallel import Poll, Workers, carry_on, rows_per_block
 
 if TYPE_CHECKING:
-    from vmse._core import Predictor
+    from vmse._core import Differentiator, Predictor, Walker
     from vmse._table._layout import RowLayout
 
 Floats = NDArray[np.float64]
@@ -177,7 +177,10 @@ class Examples:
     """Rows as the kernel reads them: inputs, and then targets.
 
     One target for several outputs is a label: the number of the output that should be 1.
+    Values are float32, unless a precise model is to predict from them.
     """
+
+    are_chained: ClassVar[bool] = False  # Whether each row differs little from the one before.
 
     values: Singles  # Spare rows follow the `n_rows` real ones: the kernel reads whole vectors.
     n_rows: int
@@ -186,10 +189,15 @@ class Examples:
 
     @classmethod
     def zeros(
-        cls, n_rows: int, n_inputs: int, n_targets: int = 0, weights: Floats | None = None
+        cls,
+        n_rows: int,
+        n_inputs: int,
+        n_targets: int = 0,
+        weights: Floats | None = None,
+        dtype: Any = np.float32,
     ) -> Self:
         width = n_inputs + n_targets
-        values = np.zeros((n_rows + -(-PADDING // width), width), np.float32)
+        values = np.zeros((n_rows + -(-PADDING // width), width), dtype)
         return cls(values, n_rows, n_targets, weights)
 
     @classmethod
@@ -225,6 +233,29 @@ class Examples:
     @property
     def targets(self) -> Singles:
         return self.values[: self.n_rows, self.values.shape[1] - self.n_targets :]
+
+    @cached_property
+    def as_singles(self) -> Self:
+        return replace(self, values=self.values.astype(np.float32, copy=False))
+
+    def measure(
+        self, function: Callable[..., Floats], places: NDArray[np.integer], rows: NDArray[np.int32]
+    ) -> Floats:
+        """`function` of the rows' inputs. Its result j reads only the column behind `places[j]`."""
+        return function(self.inputs[rows])
+
+    def add_outputs_of(
+        self, networks: "Networks", rows: NDArray[np.int32], share: float, out: Floats
+    ) -> None:
+        if self.values.dtype == np.float32:
+            networks._predictor.add_outputs(self, rows, share, out)
+        elif networks.architecture.output == "identity":
+            inputs = np.asarray(self.inputs[rows], np.float64)
+            _kernel.core.add_precise_outputs(
+                networks.architecture, networks.weights, inputs, share, out
+            )
+        else:
+            self.as_singles.add_outputs_of(networks, rows, share, out)
 
 
 @dataclass(frozen=True, eq=False)
@@ -293,7 +324,20 @@ class Networks:
         self, examples: Examples, rows: NDArray[np.int32], share: float, out: Floats
     ) -> None:
         """Adds `share` of each member's output to `out`: (members or 1, rows, outputs)."""
-        self._predictor.add_outputs(examples, rows, share, out)
+        examples.add_outputs_of(self, rows, share, out)
+
+    @cached_property
+    def _differentiator(self) -> "Differentiator":
+        return _kernel.core.Differentiator(self._predictor, self.architecture, self.weights)
+
+    def add_slopes(
+        self, examples: Examples, rows: NDArray[np.int32], share: float, out: Floats, slopes: Floats
+    ) -> None:
+        """Adds `share` of each member's outputs to `out`, and of their derivatives to `slopes`."""
+        self._differentiator.add_slopes(examples.as_singles, rows, share, out, slopes)
+
+    def walker(self, ends: Examples, columns: NDArray[np.int32], n_steps: int) -> "Walker":
+        return _kernel.core.Walker(self._predictor, ends.as_singles, columns, n_steps)
 
     def hidden(self, examples: Examples, rows: NDArray[np.int32]) -> Singles:
         """The last hidden layer's values, member after member: (rows, members * units)."""

@@ -18,7 +18,9 @@ from vmse._checks import (
     check_sigma,
     is_auto,
 )
+from vmse._estimators._inspection import Inspection
 from vmse._estimators._rows import Observed, Rows
+from vmse._inspect._background import summarise
 from vmse._losses import Loss
 from vmse._model import Model
 from vmse._networks import Floats
@@ -34,7 +36,7 @@ from vmse._training._protocols import RecipeReport
 from vmse._training._search import Settings
 
 
-class TableEstimator(Stored, BaseEstimator):
+class TableEstimator(Inspection, Stored, BaseEstimator):
     recipes_: tuple[RecipeReport, ...]
     oob_prediction_: Floats
     oob_score_: float
@@ -175,7 +177,8 @@ class TableEstimator(Stored, BaseEstimator):
         oob = calibration.apply(search.oob_outputs)
         seeds = draw_seeds(settings.seed + 2, 4)
         uncertainty = fit_uncertainty(problem, calibration, search.oob_outputs, oob, y, seeds)
-        model = Model(encoder, ensemble, calibration, uncertainty)
+        summary = summarise(problem.training, problem.layout)
+        model = Model(encoder, ensemble, calibration, uncertainty, summary)
         score = loss.score(oob, y, observed.weights)
         oob = observed.for_each_row(oob, model, self.n_jobs)
 
@@ -185,7 +188,7 @@ class TableEstimator(Stored, BaseEstimator):
 
     def _on_rows(self, X: Any, task: Callable[..., NDArray[Any]], axis: int = 0) -> NDArray[Any]:
         table = read_columns(self, self._model.encoder.names, X)
-        return self._model.on_rows(self._model.encoder.encode(table), task, self.n_jobs, axis)
+        return self._model.on_rows(self._model.encode(table), task, self.n_jobs, axis)
 
     def _member_outputs(self, X: Any) -> Floats:
         """Before calibration: (members, rows, outputs)."""

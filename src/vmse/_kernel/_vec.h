@@ -30,6 +30,7 @@
 #if defined(VMSE_ONE_LANE) || !defined(__GNUC__)
 #define LANES 1
 typedef float vec;
+typedef double dvec;
 typedef uint32_t uvec;
 #define prefetch(address) ((void)(address))
 static inline vec splat(float x) { return x; }
@@ -69,6 +70,7 @@ static inline vec lane_numbers(void) { return 0; }
 
 /* Aligned to 4 bytes, so that a vector may start at any float. */
 typedef float vec __attribute__((vector_size(4 * LANES), aligned(4)));
+typedef double dvec __attribute__((vector_size(4 * LANES), aligned(4)));
 typedef uint32_t uvec __attribute__((vector_size(4 * LANES), aligned(4)));
 typedef int32_t ivec __attribute__((vector_size(4 * LANES), aligned(4)));
 
@@ -139,4 +141,5 @@ static inline vec multiply_add(vec a, vec b, vec c) { return a * b + c; }
 #endif
 
 static inline uvec splat_bits(uint32_t x) { uvec zero = {0}; return zero + x; }
+static inline dvec splat_double(double x) { dvec zero = {0}; return x - zero; }
 #endif

@@ -3,6 +3,7 @@
 
 cdef extern from "<_vec.h>" nogil:
     ctypedef float vec
+    ctypedef double dvec  # As wide as a vec, so with half the lanes.
     ctypedef unsigned int uvec
     enum:
         LANES
@@ -10,6 +11,7 @@ cdef extern from "<_vec.h>" nogil:
         SCRATCH_BLOCK
 
     vec splat(float x)
+    dvec splat_double(double x)
     uvec splat_bits(unsigned int x)
     vec lane_numbers()
     vec multiply_add(vec a, vec b, vec c)

@@ -25,6 +25,9 @@ class Calibration(Protocol):
 
     def apply(self, outputs: NDArray[Any]) -> Floats: ...
 
+    def differentiate(self, outputs: Floats, slopes: Floats) -> Floats:
+        """From the outputs' derivatives, (rows, outputs, any), to the predictions'."""
+
 
 class Loss(ABC):
     """A loss, set up for the training rows.

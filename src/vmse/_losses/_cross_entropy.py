@@ -64,6 +64,19 @@ class ClassCalibration:
         probabilities[np.isnan(outputs[:, 0])] = np.nan
         return probabilities
 
+    def differentiate(self, outputs: Floats, slopes: Floats) -> Floats:
+        if self.floor is not None:
+            slopes = slopes / (outputs + self.floor)[..., None]
+            outputs = np.log(outputs + self.floor)
+        shares = _softmax(self.power * outputs + self.offsets)[..., None]
+        rises = slopes - reduce(np.add, (shares * slopes).swapaxes(0, 1))[:, None]
+        rises *= self.power * self._rest * shares
+        if self.is_trained.all():
+            return rises
+        by_class = np.repeat(0 * rises[:, :1], len(self.is_trained), axis=1)
+        by_class[:, self.is_trained] = rises
+        return by_class
+
 
 class CrossEntropy(Loss):
     """y is one column of places in `classes_`. Each class with any weight has an output."""

@@ -46,6 +46,10 @@ class TargetScale:
     def apply(self, outputs: NDArray[Any]) -> Floats:
         return self.bound(self.unit * (self.offset + self.slope * outputs))
 
+    def differentiate(self, outputs: Floats, slopes: Floats) -> Floats:
+        y = self.unit * (self.offset + self.slope * outputs)
+        return slopes * (self.unit * self.slope * (y == self.bound(y)))[..., None]
+
     def bound(self, y: Floats) -> Floats:
         return np.minimum(np.maximum(y, self.bounds[0]), self.bounds[1])
 

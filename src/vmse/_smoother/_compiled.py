@@ -27,6 +27,10 @@ class InputMap:
     def __call__(self, points: np.ndarray) -> np.ndarray:
         return (compress(points.clip(self.low, self.high), self.knee) - self.center) / self.scale
 
+    def slopes(self, points: np.ndarray) -> np.ndarray:
+        is_inside = (self.low <= points) & (points <= self.high)
+        return is_inside / (np.hypot(1, points / self.knee) * self.scale)
+
 
 def compress(points: np.ndarray, knee: np.ndarray) -> np.ndarray:
     return knee * np.arcsinh(points / knee)
@@ -34,6 +38,18 @@ def compress(points: np.ndarray, knee: np.ndarray) -> np.ndarray:
 
 def network_values(networks: Networks, inputs: np.ndarray) -> np.ndarray:
     return predict_in_blocks(networks.predict, Examples.of(inputs), networks.cost, None)[:, 0]
+
+
+def network_slopes(networks: Networks, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The values, and their derivatives in the inputs."""
+
+    def task(examples: Examples, rows: NDArray[np.int32]) -> np.ndarray:
+        values, slopes = np.zeros((len(rows), 1)), np.zeros((len(rows), 1, inputs.shape[1]))
+        networks.add_slopes(examples, rows, 1 / len(networks), values, slopes)
+        return np.hstack([values, slopes[:, 0]])
+
+    found = predict_in_blocks(task, Examples.of(inputs), 2 * networks.cost, None)
+    return found[:, 0], found[:, 1:]
 
 
 @public
@@ -120,6 +136,30 @@ class CompiledSmoother(Stored, RegressorMixin, BaseEstimator):
         """
         points = self._read(X)
         return self._units.to_y(network_values(self._networks, self._input_map(points)), self._clip)
+
+    def predict_gradient(self, X: Any) -> np.ndarray:
+        """Differentiate the networks' curve in each column, in the units of X and y.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            Dates, times and durations count seconds. It is 0 where `clip` holds the prediction.
+
+        Examples
+        --------
+        >>> import vmse
+        >>> X, y = vmse.datasets.load_motorcycle()
+        >>> compiled = vmse.KernelSmoother(3, 1).fit(X, y).compile(random_state=0)
+        >>> compiled.predict_gradient(X[:3]).shape
+        (3, 1)
+        """
+        points = self._read(X)
+        values, slopes = network_slopes(self._networks, self._input_map(points))
+        return self._units.to_gradient(values, slopes * self._input_map.slopes(points), self._clip)
 
     def _read(self, X: Any) -> np.ndarray:
         if not hasattr(self, "_units"):

@@ -106,9 +106,9 @@ class Encoder:
         # A table with nothing to learn from still gets one input, which is always 0.
         return layout if len(layout.sources) else layout.with_dense(1)
 
-    def encode(self, table: Table, n_targets: int = 0) -> Examples:
+    def encode(self, table: Table, n_targets: int = 0, dtype: Any = np.float32) -> Examples:
         """All of the table's rows, with `n_targets` columns left free at the end."""
-        examples = Examples.zeros(table.n_rows, len(self.layout.sources), n_targets)
+        examples = Examples.zeros(table.n_rows, len(self.layout.sources), n_targets, dtype=dtype)
         infinite = self.scales.write(self.reader.read(table), examples.values)
         if infinite >= 0:
             raise _infinity_in(table, self.reader.sources[infinite])

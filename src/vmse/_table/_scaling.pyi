@@ -12,6 +12,17 @@ def scale_columns(
     ranks: Floats,  # (columns, KNOTS)
     slots: NDArray[np.int32],  # (columns, 3): where rank, score and missing flag go, or -1
     softness: float,
-    out: Singles,  # (at least rows, slots), written
+    out: Singles | Floats,  # (at least rows, slots), written
 ) -> int:
     """Returns a column that holds infinity, or -1."""
+
+def unscale_slopes(
+    values: Floats,
+    moments: Floats,
+    knots: Floats,
+    ranks: Floats,
+    slots: NDArray[np.int32],
+    softness: float,
+    by_input: Floats,  # (rows, outputs, slots)
+    out: Floats,  # (rows, outputs, columns), written; NaN where a value is missing
+) -> None: ...

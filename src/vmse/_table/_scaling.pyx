@@ -1,5 +1,6 @@
-"""Turns float64 columns into the float32 inputs of the networks."""
+"""Turns float64 columns into the inputs of the networks, and slopes in those inputs back."""
 
+from cython cimport floating
 from libc.math cimport isinf, isnan, sqrt
 from libc.stdint cimport int32_t
 
@@ -10,22 +11,39 @@ cdef enum:
 KNOTS = N_KNOTS
 
 
-cdef inline double rank_of(double x, const double* knots, const double* ranks) noexcept nogil:
-    """Interpolates between knots, which increase and are padded with copies of the last."""
+cdef inline Py_ssize_t knot_below(double x, const double* knots) noexcept nogil:
+    """Knots increase, and are padded with copies of the last."""
     cdef Py_ssize_t at = 0, jump = N_KNOTS // 2
     while jump:
         at += jump * (knots[at + jump] < x)
         jump >>= 1
-    at = min(at, N_KNOTS - 2)
+    return min(at, N_KNOTS - 2)
+
+
+cdef inline double rank_of(double x, const double* knots, const double* ranks) noexcept nogil:
+    cdef Py_ssize_t at = knot_below(x, knots)
     # Halved, so that no difference overflows.
     cdef double part = 0.5 * x - 0.5 * knots[at], gap = 0.5 * knots[at + 1] - 0.5 * knots[at]
     part = min(max(part, 0.0), gap) / gap if gap > 0 else 0.0
     return ranks[at] + part * (ranks[at + 1] - ranks[at])
 
 
+cdef inline double rank_slope(double x, const double* knots, const double* ranks) noexcept nogil:
+    """On a knot, the mean of the slopes on either side, as a central difference finds."""
+    cdef Py_ssize_t below = knot_below(x, knots), at
+    cdef double slope = 0, n_sides
+    for at in range(below, min(below + 1 + (x == knots[below + 1]), N_KNOTS - 1)):
+        n_sides = (knots[at] < x <= knots[at + 1]) + (knots[at] <= x < knots[at + 1])
+        if n_sides:
+            slope += 0.25 * n_sides * (ranks[at + 1] - ranks[at]) / (
+                0.5 * knots[at + 1] - 0.5 * knots[at]
+            )
+    return slope
+
+
 def scale_columns(
     const double[:, :] values, const double[:, ::1] moments, const double[:, ::1] knots,
-    const double[:, ::1] ranks, const int32_t[:, ::1] slots, double softness, float[:, ::1] out,
+    const double[:, ::1] ranks, const int32_t[:, ::1] slots, double softness, floating[:, ::1] out,
 ):
     cdef Py_ssize_t n_rows = values.shape[0], block, row, column
     cdef Py_ssize_t rank_slot, score_slot, flag_slot, infinite_column = -1
@@ -57,3 +75,31 @@ def scale_columns(
                             score += beyond / sqrt(1 + softness * beyond * beyond) - beyond
                         out[row, score_slot] = score
     return infinite_column
+
+
+def unscale_slopes(
+    const double[:, :] values, const double[:, ::1] moments, const double[:, ::1] knots,
+    const double[:, ::1] ranks, const int32_t[:, ::1] slots, double softness,
+    const double[:, :, ::1] by_input, double[:, :, ::1] out,
+):
+    cdef Py_ssize_t row, column, k, rank_slot, score_slot
+    cdef double x, score, unit, spread, beyond, bend, by_rank, by_score
+    with nogil:
+        for row in range(values.shape[0]):
+            for column in range(values.shape[1]):
+                x, rank_slot, score_slot = values[row, column], slots[column, 0], slots[column, 1]
+                unit, spread = moments[column, 0], moments[column, 2]
+                score = min(max((x / unit - moments[column, 1]) / spread, -1e9), 1e9)
+                beyond = score - min(max(score, moments[column, 4]), moments[column, 5])
+                by_score = 1 / (spread * unit)
+                if beyond:
+                    bend = 1 + softness * beyond * beyond
+                    by_score /= bend * sqrt(bend)
+                by_rank = 0
+                if rank_slot >= 0:
+                    by_rank = rank_slope(x, &knots[column, 0], &ranks[column, 0])
+                for k in range(out.shape[1]):
+                    out[row, k, column] = x if isnan(x) else (
+                        (by_rank * by_input[row, k, rank_slot] if rank_slot >= 0 else 0)
+                        + (by_score * by_input[row, k, score_slot] if score_slot >= 0 else 0)
+                    )

@@ -47,6 +47,16 @@ class Blend:
             predictor.add_outputs(examples, rows, share / len(predictor), out)
         return out[0]
 
+    def differentiate(
+        self, examples: Examples, rows: NDArray[np.int32], n_dense: int
+    ) -> tuple[Floats, Floats]:
+        """The outputs, and their derivatives in the dense inputs: (rows, outputs, n_dense)."""
+        out = np.zeros((len(rows), self.n_outputs))
+        slopes = np.zeros((*out.shape, n_dense))
+        for predictor, share in zip(self.predictors, self.shares, strict=True):
+            predictor.add_slopes(examples, rows, share / len(predictor), out, slopes)
+        return out, slopes
+
     def predict_members(self, examples: Examples, rows: NDArray[np.int32]) -> Floats:
         stops = np.cumsum([len(predictor) for predictor in self.predictors])
         out = np.zeros((stops[-1], len(rows), self.n_outputs))

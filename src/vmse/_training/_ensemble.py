@@ -12,6 +12,7 @@ from vmse._networks import Examples, Floats
 from vmse._sgd import draw_seeds
 from vmse._table._layout import RowLayout
 from vmse._training._blend import Blend
+from vmse._training._features import Smoother
 from vmse._training._problem import Problem
 from vmse._training._search import Search, Settings
 from vmse._training._tail import Tail
@@ -70,6 +71,13 @@ class Ensemble:
     def cost(self) -> int:
         return self.blend.cost + sum(refit.blend.cost for refit in self.refits)
 
+    @cached_property
+    def is_precise(self) -> bool:
+        """Whether it resolves more digits than float32 inputs have."""
+        blends = [self.blend, *(refit.blend for refit in self.refits)]
+        members = (predictor for blend in blends for predictor in blend.predictors)
+        return any(isinstance(member, Smoother) and member.waves.is_precise for member in members)
+
     def predict(self, examples: Examples, rows: NDArray[np.int32]) -> Floats:
         out = self.blend.predict(examples, rows)
         for refit in self.refits:
@@ -77,6 +85,18 @@ class Ensemble:
         if self.tail:
             self.tail.add_excess(examples, rows, out)
         return out
+
+    def differentiate(
+        self, examples: Examples, rows: NDArray[np.int32], n_dense: int
+    ) -> tuple[Floats, Floats]:
+        """As the blend's. The tail is a step function, and adds no slope."""
+        out, slopes = self.blend.differentiate(examples, rows, n_dense)
+        for refit in self.refits:
+            own = refit.blend.differentiate(examples, rows, n_dense)
+            out[:, refit.outputs], slopes[:, refit.outputs] = (refit.gain * part for part in own)
+        if self.tail:
+            self.tail.add_excess(examples, rows, out)
+        return out, slopes
 
     def predict_members(self, examples: Examples, rows: NDArray[np.int32]) -> Floats:
         """The blend's members. A refit's members take their places in turn."""

@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from vmse import _kernel
 from vmse._networks import Architecture, Examples, Floats, Networks, Singles
 from vmse._table._layout import RowLayout
 
-BLOCK_VALUES = 2**17  # Features in use at a time, so that they stay in the cache.
+if TYPE_CHECKING:
+    from vmse._core import WaveSums
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +39,11 @@ class Metric:
     @property
     def n_coordinates(self) -> int:
         return self.places.shape[1] + len(self.code_places) * self.levels.shape[1]
+
+    @cached_property
+    def coordinate_places(self) -> NDArray[np.int64]:
+        """For each coordinate, one of the inputs behind it."""
+        return np.append(self.places[0], self.code_places.repeat(self.levels.shape[1]))
 
     def suits(self, layout: RowLayout) -> bool:
         return bool(
@@ -166,10 +173,13 @@ class Smoother:
     def __len__(self) -> int:
         return 1
 
+    def __reduce__(self) -> tuple[type["Smoother"], tuple[Any, ...]]:
+        return type(self), (self.metric, self.tree, self.waves, self.heads, self.offsets)
+
     @property
     def cost(self) -> int:
         per_feature = self.metric.n_coordinates + self.heads.shape[1] + 16
-        return len(self.waves) * per_feature * (20 if self.waves.is_precise else 1)
+        return len(self.waves) * per_feature * (2 if self.waves.is_precise else 1)
 
     def suits(self, layout: RowLayout, n_outputs: int, link: str) -> bool:
         return self.metric.suits(layout) and (self.heads.shape[1], link) == (n_outputs, "identity")
@@ -177,17 +187,24 @@ class Smoother:
     def add_outputs(
         self, examples: Examples, rows: NDArray[np.int32], share: float, out: Floats
     ) -> None:
-        points = self.metric.points(examples.inputs[rows])
-        leaves = self.tree.leaves(points)
-        for leaf in np.unique(leaves):
-            own = np.flatnonzero(leaves == leaf)
-            values = evaluate(self.waves, self.heads[leaf], points[own]) + self.offsets
-            out[0, own] += share * values
+        out[0] += share * (self._evaluate(examples, rows, 1)[..., 0] + self.offsets)
 
+    def add_slopes(
+        self, examples: Examples, rows: NDArray[np.int32], share: float, out: Floats, slopes: Floats
+    ) -> None:
+        found = self._evaluate(examples, rows, 1 + self.metric.n_coordinates)
+        out += share * (found[..., 0] + self.offsets)
+        for places, gains in zip(self.metric.places, self.metric.gains, strict=True):
+            slopes[..., places] += share * gains * found[..., 1 : 1 + len(places)]
 
-def evaluate(waves: Waves, head: Singles | Floats, points: Floats) -> Floats:
-    values, size = np.empty((len(points), len(head))), 1 + BLOCK_VALUES // len(waves)
-    for start in range(0, len(points), size):
-        features = waves.at(points[start : start + size])
-        values[start : start + size] = np.einsum("rf,kf->rk", features, head)
-    return values
+    @cached_property
+    def _sums(self) -> "WaveSums":
+        return _kernel.core.WaveSums(self.waves.frequencies, self.heads)
+
+    def _evaluate(self, examples: Examples, rows: NDArray[np.int32], n_parts: int) -> Floats:
+        """(rows, outputs, parts): a value without its offset, and then any slopes."""
+        points = examples.measure(self.metric.points, self.metric.coordinate_places, rows)
+        leaves = self.tree.leaves(points).astype(np.int32)
+        found = np.empty((len(rows), len(self.offsets), n_parts))
+        self._sums.evaluate(points, leaves, examples.are_chained, found)
+        return found

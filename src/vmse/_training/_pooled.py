@@ -38,3 +38,12 @@ class LogPooled:
         means = np.full(out.shape, self.floor)
         self.networks.add_outputs(examples, rows, 1 / n_pooled, means)
         out += share * n_pooled * np.log(means)
+
+    def add_slopes(
+        self, examples: Examples, rows: NDArray[np.int32], share: float, out: Floats, slopes: Floats
+    ) -> None:
+        means, rises = np.full(out.shape, self.floor), np.zeros_like(slopes)
+        self.networks.add_slopes(examples, rows, 1 / len(self), means, rises)
+        out += share * len(self) * np.log(means)
+        rises *= (share * len(self) / means)[..., None]
+        slopes += rises

@@ -54,6 +54,11 @@ class Predictor(Protocol):
     ) -> None:
         """Adds `share` of each member's outputs to `out`: (members or 1, rows, outputs)."""
 
+    def add_slopes(
+        self, examples: Examples, rows: NDArray[np.int32], share: float, out: Floats, slopes: Floats
+    ) -> None:
+        """The same for `out`, (rows, outputs), and its `slopes`: (rows, outputs, dense inputs)."""
+
 
 class Learner(Trainee, Protocol):
     """A recipe in training."""

@@ -3,9 +3,17 @@
 Each function draws on `ax`, or on a new figure if that is None, and returns the `Axes`.
 """
 
+from vmse.plot._columns import contributions
 from vmse.plot._errors import error_distribution
 from vmse.plot._smoother import smoother
 from vmse.plot._training import learning_curves, score_by_members
 from vmse.plot._uncertainty import intervals
 
-__all__ = ["error_distribution", "intervals", "learning_curves", "score_by_members", "smoother"]
+__all__ = [
+    "contributions",
+    "error_distribution",
+    "intervals",
+    "learning_curves",
+    "score_by_members",
+    "smoother",
+]

@@ -49,6 +49,7 @@ RECORDS = {
         {
             "encoder": Encoder,
             "ensemble": Ensemble,
+            "summary": [SINGLES, NONE],
             "calibration": CALIBRATIONS,
             "uncertainty": [Intervals, Sets],
         },
@@ -137,6 +138,7 @@ def _estimator_from_1(
         "model",
         encoder=encoder,
         ensemble=node("ensemble", blend=old["ensemble_"], refits=(), tail=None),
+        summary=None,
         calibration=calibration,
         uncertainty=uncertainty,
     )

@@ -1,0 +1,218 @@
+"""Contributions, against Shapley's formula applied to `predict`."""
+
+import pickle
+import sys
+from dataclasses import replace
+from itertools import product
+from math import comb
+from types import SimpleNamespace
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from saved_models import FIXTURES, TABLE
+from sklearn.exceptions import NotFittedError
+
+import vmse
+from vmse._inspect._walks import Route, Walks
+from vmse._networks import Examples
+from vmse._table._reader import Table
+
+plt.switch_backend("agg")
+rng = np.random.default_rng(0)
+N = 500
+X = pd.DataFrame(rng.normal(size=(N, 5)), columns=list("abcde")).assign(
+    town=rng.choice(["Ayr", "Bath", "Cork", None], N, p=[0.6, 0.2, 0.1, 0.1]),
+    day=pd.Timestamp("2024") + pd.to_timedelta(rng.integers(300, size=N), "D"),
+    count=rng.poisson(1, N),
+    constant=1.0,
+)
+signal = X.a * X.b * (1 + X.c) + np.maximum(X.d, X["count"]) + 2 * (X.town == "Ayr") * X.e
+y = (signal + 0.5 * rng.normal(size=N)).to_numpy()
+X.loc[rng.random(N) < 0.25, "e"] = np.nan
+SMALL = {"max_epochs": 24, "n_estimators": 4, "random_state": 0, "n_jobs": 1}
+MAKERS = {
+    "regressor": lambda: vmse.VMSERegressor(**SMALL).fit(X, y),
+    "two outputs": lambda: vmse.VMSERegressor(**SMALL).fit(X, np.c_[1e9 * y, X.a]),
+    "two classes": lambda: vmse.VMSEClassifier(**SMALL).fit(X, np.where(y > 2, "up", "down")),
+    "an idle class": lambda: vmse.VMSEClassifier("fast", **SMALL).fit(
+        X, np.digitize(y, [-1, 0, 2]), (y < -1) | (y > 0)
+    ),
+    "many classes": lambda: vmse.VMSEClassifier("fast", **SMALL).fit(
+        X, pd.qcut(y, 17, labels=False)
+    ),
+}
+
+
+@pytest.fixture(scope="module", params=MAKERS)
+def model(request):
+    return MAKERS[request.param]()
+
+
+@pytest.fixture(scope="module")
+def regressor():
+    return MAKERS["regressor"]()
+
+
+def predict(model, rows):
+    return getattr(model, "predict_proba", model.predict)(rows)
+
+
+def exact_values(model, row, background):
+    n = row.shape[1]
+    subsets = np.array(list(product([False, True], repeat=n)))
+    both = pd.concat([background, row], ignore_index=True)
+    sources = np.where(subsets[:, None], len(background), np.arange(len(background))[:, None])
+    mixed = {name: both[name].to_numpy()[sources[..., j].ravel()] for j, name in enumerate(both)}
+    predictions = predict(model, pd.DataFrame(mixed))
+    worth = predictions.reshape(len(subsets), len(background), *predictions.shape[1:]).mean(axis=1)
+    weights = np.array([1 / (n * comb(n - 1, min(size, n - 1))) for size in subsets.sum(axis=1)])
+    return np.array([weights[~has] @ (worth[has] - worth[~has]) for has in subsets.T])
+
+
+def test_values_are_within_three_percent_of_the_exact_ones(model):
+    background, rows = X[:30], X[100:103]
+    found = model.explain(rows, background)
+    assert_allclose(found.base_values[0], predict(model, background).mean(axis=0))
+    for i, values in enumerate(found.values):
+        exact = exact_values(model, rows[i : i + 1], background)
+        axis = None if found.are_probabilities else 0
+        assert (
+            np.linalg.norm(values - exact, axis=axis) < 0.03 * np.linalg.norm(exact, axis=axis)
+        ).all()
+
+
+def test_against_few_rows_values_are_exact(model):
+    exact = exact_values(model, X[7:8], X[:2])
+    assert_allclose(model.explain(X[7:8], X[:2]).values[0], exact, atol=1e-4 * abs(exact).max())
+
+
+def test_values_sum_to_the_prediction_and_spare_an_unused_column(model):
+    found, predictions = model.explain(X[:4]), predict(model, X[:4])
+    assert found.values.shape == (4, X.shape[1], *predictions.shape[1:])
+    assert_allclose(found.base_values + found.values.sum(axis=1), predictions, 1e-12, 1e-14)
+    assert not found.values[:, -1].any()
+    if found.are_probabilities:
+        assert_allclose(found.values.sum(axis=2), 0, atol=1e-6)
+
+
+def test_a_rows_values_depend_on_neither_batch_nor_threads_nor_saving(model):
+    together = model.explain(X[:9]).values
+    twin = pickle.loads(pickle.dumps(model)).set_params(n_jobs=2)
+    assert_array_equal(twin.explain(X[:9][::-1]).values[::-1], together)
+    assert_array_equal(model.explain(X[5:6]).values, together[5:6])
+
+
+@given(st.integers(0, N - 1), st.sets(st.sampled_from(list(X))))
+def test_a_column_that_the_background_shares_gets_nothing(regressor, row, shared):
+    background = X[:20].assign(**{name: [X[name][row]] * 20 for name in shared})
+    values = regressor.explain(X[row : row + 1], background).values[0]
+    assert not values[X.columns.isin(shared)].any()
+
+
+def test_walks_predict_as_their_rows_do(model, level):
+    fitted = pickle.loads(pickle.dumps(model))._model
+    columns = np.unique(fitted.encoder.layout.sources, return_inverse=True)[1].astype(np.int32)
+    route = Route.round_trips(11, columns.max() + 1, seed=0)
+    walks = Walks.along(route, fitted.encode(Table(X[:12])), columns)
+    rows = Examples.of(walks.inputs)
+    for predictor in (fitted.ensemble.predict, fitted.ensemble.predict_members):
+        assert_allclose(predictor(walks, walks.rows), predictor(rows, walks.rows), atol=2e-4)
+
+
+def test_the_default_background_has_each_columns_distribution_and_no_row(regressor):
+    fitted = regressor._model
+    inputs = fitted.encode(Table(X)).inputs
+    assert_allclose(fitted.summary.mean(axis=0), inputs.mean(axis=0), atol=0.05)
+    assert not (fitted.summary[:, None] == inputs).all(axis=2).any()
+
+
+def test_the_default_background_follows_the_weights():
+    x = np.arange(200.0)[:, None]
+    model = vmse.VMSERegressor("fast", random_state=0).fit(x, x[:, 0], 1 + 8 * (x[:, 0] >= 100))
+    assert model.explain(x[:1]).base_values[0] == pytest.approx(139.5, abs=2)
+
+
+def test_a_wide_table_gets_the_values_of_its_additive_truth():
+    wide, slopes = rng.normal(size=(3000, 120)), np.append([4, -3, 2], rng.normal(size=117) / 4)
+    model = vmse.VMSERegressor("fast", random_state=0).fit(wide, wide @ slopes)
+    truth = (wide[:3] - wide[:40].mean(axis=0)) * slopes
+    values = model.explain(wide[:3], wide[:40]).values
+    assert np.linalg.norm(values - truth) < 0.25 * np.linalg.norm(truth)
+
+
+def test_a_long_background_is_sampled_but_gives_the_base_value(regressor):
+    found = regressor.explain(X[:1], pd.concat([X[:100]] * 60))
+    short = regressor.explain(X[:1], X[:100])
+    assert_allclose(found.base_values, short.base_values)
+    assert np.linalg.norm(found.values - short.values) < 0.04 * np.linalg.norm(short.values)
+
+
+def test_a_table_with_nothing_to_learn_gets_zeros():
+    model = vmse.VMSERegressor("fast").fit(np.ones((30, 2)), y[:30])
+    assert_array_equal(model.explain(np.zeros((1, 2))).values, [[0, 0]])
+    assert_array_equal(model.predict_gradient(np.zeros((1, 2))), [[0, 0]])
+
+
+@pytest.mark.parametrize("kind", ["regressor", "classifier"])
+def test_a_model_of_format_1_is_explained(kind):
+    model = vmse.load(FIXTURES / "version-1" / f"{kind}.vmse")
+    found, predictions = model.explain(TABLE), predict(model, TABLE)
+    assert_allclose(found.base_values + found.values.sum(axis=1), predictions, atol=1e-12)
+    assert abs(found.base_values[0] - predictions.mean(axis=0)).max() < 0.3 * predictions.std()
+
+
+def test_the_result_keeps_cells_and_names(regressor):
+    found = regressor.explain(X[:3])
+    assert found.feature_names == list(X)
+    assert found.data[:, 5:8].tolist() == X.iloc[:3, 5:8].to_numpy().tolist()
+    assert_array_equal(regressor.explain(pl.from_pandas(X[:3])).values, found.values)
+    assert_array_equal(found[-1].values, found.values[2:])
+    assert len(found[[True, False, True]]) == 2
+    numbers = X.iloc[:, :5].to_numpy()
+    found = vmse.VMSERegressor("fast").fit(numbers, y).explain(numbers[:3])
+    assert_array_equal(found.data, numbers[:3], strict=True)
+    assert found.feature_names[:2] == ["x0", "x1"]
+
+
+def test_one_class_goes_to_shap(monkeypatch):
+    monkeypatch.setitem(sys.modules, "shap", SimpleNamespace(Explanation=lambda *a, **k: (a, k)))
+    found = MAKERS["two classes"]().explain(X[:3])
+    (values, base_values, _), names = found.to_shap("up")
+    assert_array_equal(values, found.values[..., 1])
+    assert_array_equal(base_values, found.base_values[:, 1])
+    assert names == {"feature_names": list(X), "output_names": None}
+    with pytest.raises(ValueError, match=r"one of \['down', 'up'\]"):
+        found.to_shap("sideways")
+
+
+def test_bad_input_is_named(regressor):
+    with pytest.raises(NotFittedError):
+        vmse.VMSERegressor().explain(X)
+    with pytest.raises(ValueError, match=r"(?s)background.*now missing:\n- a"):
+        regressor.explain(X[:1], X.drop(columns="a"))
+    with pytest.raises(ValueError, match=r"background.*at least one row"):
+        regressor.explain(X[:1], X[:0])
+    with pytest.raises(ValueError, match=r"background.*'a'.*infinity"):
+        regressor.explain(X[:1], X.assign(a=np.inf))
+    with pytest.raises(ValueError, match="disagree"):
+        replace(regressor._model, summary=regressor._model.summary[:, 1:])
+
+
+def test_the_waterfall_runs_from_the_base_value_to_the_prediction(model):
+    found = model.explain(X[:2])
+    ax = vmse.plot.contributions(found, row=1, max_columns=4)
+    ax.figure.canvas.draw()
+    predictions = np.atleast_1d(predict(model, X[:2])[1])
+    k = predictions.argmax() if found.are_probabilities else 0
+    first, *_, last = ax.patches
+    assert first.get_x() == pytest.approx(np.atleast_1d(found.base_values[1])[k])
+    assert last.get_x() + last.get_width() == pytest.approx(predictions[k])
+    assert abs(first.get_width()) == pytest.approx(abs(found.values[1]).reshape(9, -1)[:, k].max())
+    assert ax.get_yticklabels()[-1].get_text() == "5 other columns"
+    plt.close("all")
