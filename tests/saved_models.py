@@ -37,7 +37,7 @@ def answers(kind, model):
     if kind == "regressor":
         parts = *model.predict(TABLE[:9], return_std=True), model.predict_interval(TABLE[:9], 0.8)
     elif kind == "classifier":
-        parts = model.predict_proba(TABLE[:9]), model.predict_set(TABLE[:9], 0.8)
+        parts = model.predict_proba(TABLE[:9]), model.predict_set(TABLE[:9], 0.8, allow_empty=True)
         parts += (model.predict(TABLE[:9]) == "up",)
     elif kind == "bag":
         parts = model.predict(X[:9]), model.oob_prediction[:9], model.mse

@@ -13,10 +13,10 @@ from vmse._table._encoder import Encoder
 from vmse._table._reader import Table
 from vmse._training._blend import Blend
 from vmse._training._ensemble import Ensemble
-from vmse._uncertainty import Intervals, Sets
+from vmse._uncertainty import Distribution, Sets, SymmetricErrors
 
 Calibrated = TypeVar("Calibrated", bound=Calibration)
-Uncertain = TypeVar("Uncertain", Intervals, Sets)
+Uncertain = TypeVar("Uncertain", bound=Distribution | SymmetricErrors | Sets)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ FEW = 10  # So many values are evidence, however far out they lie.
 GAP = 4.0  # A wild value is this many times as far from the median as the one before it.
 
 
-def tame_range(ordered: Floats) -> tuple[float, float]:
+def tame_range(ordered: Floats, gap: float = GAP) -> tuple[float, float]:
     """The least and the greatest of the sorted values that are not wild."""
     if len(ordered) < 2 * FEW:
         return ordered[0], ordered[-1]
@@ -17,6 +17,6 @@ def tame_range(ordered: Floats) -> tuple[float, float]:
     # Halved, so that no difference overflows.
     distances = np.abs(np.array(ends) / 2 - middle)
     before = np.maximum(distances[:, :-1], distances[:, 0].max())
-    is_wild = ((distances[:, 1:] / GAP > before) & (before > 0)).cumsum(axis=1) > 0
+    is_wild = ((distances[:, 1:] / gap > before) & (before > 0)).cumsum(axis=1) > 0
     low, high = (end[-1 - n_wild] for end, n_wild in zip(ends, is_wild.sum(axis=1), strict=True))
     return low, high

@@ -24,7 +24,7 @@ from vmse._inspect._background import summarise
 from vmse._losses import Loss
 from vmse._model import Model
 from vmse._networks import Floats
-from vmse._parallel import check_n_jobs
+from vmse._parallel import check_n_jobs, one_blas_thread
 from vmse._pickling import Stored
 from vmse._sgd import Seed, draw_seeds
 from vmse._table._names import read_columns, read_validation, record_columns
@@ -34,6 +34,7 @@ from vmse._training._ensemble import Ensemble
 from vmse._training._problem import Problem
 from vmse._training._protocols import RecipeReport
 from vmse._training._search import Settings
+from vmse._uncertainty import Evidence, Unseen
 
 
 class TableEstimator(Inspection, Stored, BaseEstimator):
@@ -152,7 +153,7 @@ class TableEstimator(Inspection, Stored, BaseEstimator):
         validation: Rows | None,
         groups: ArrayLike | None,
         loss: Loss,
-        fit_uncertainty: Callable[..., Any],
+        fit_uncertainty: Callable[[Evidence], Any],
     ) -> None:
         """Changes the estimator only at the end, so that a failure leaves it as it was."""
         check_n_jobs(self.n_jobs)
@@ -169,21 +170,32 @@ class TableEstimator(Inspection, Stored, BaseEstimator):
         judged = validation and validation.encode(encoder, loss)
         problem = Problem(encoder.layout, loss, observed.examples, observed.groups, judged)
 
-        ensemble, search = Ensemble.fit(problem, settings)
-        if search.problem is not problem:
-            problem = search.problem
+        ensemble, narrow, reports, oob_outputs, judged_outputs = Ensemble.fit(problem, settings)
+        if narrow is not problem:
+            problem = narrow
             encoder = encoder.without(set(encoder.layout.sources) - set(problem.layout.sources))
-        calibration = loss.calibrate(problem.judged, search.judged_outputs)
-        oob = calibration.apply(search.oob_outputs)
-        seeds = draw_seeds(settings.seed + 2, 4)
-        uncertainty = fit_uncertainty(problem, calibration, search.oob_outputs, oob, y, seeds)
+        held = None
+        if validation:
+            calibration = loss.calibrate(problem.judged, judged_outputs)
+            rows = problem.judged_rows
+            y_val = validation.y[validation.counted][rows]
+            held = Unseen.of(calibration.apply(judged_outputs), y_val, problem.judged.row_weights)
+        else:
+            calibration = loss.calibrate(problem.training, oob_outputs)
+        oob = calibration.apply(oob_outputs)
+        if not validation:
+            calibration = loss.balance(calibration, problem.training, oob_outputs, ensemble.predict)
+        unseen = Unseen.of(oob, y, problem.training.row_weights)
+        evidence = Evidence(problem, settings, ensemble, calibration, unseen, held)
+        with one_blas_thread():
+            uncertainty = fit_uncertainty(evidence)
         summary = summarise(problem.training, problem.layout)
         model = Model(encoder, ensemble, calibration, uncertainty, summary)
         score = loss.score(oob, y, observed.weights)
         oob = observed.for_each_row(oob, model, self.n_jobs)
 
         record_columns(self, training.table)
-        self._model, self.recipes_ = model, search.reports
+        self._model, self.recipes_ = model, reports
         self.oob_prediction_, self.oob_score_ = oob, score
 
     def _on_rows(self, X: Any, task: Callable[..., NDArray[Any]], axis: int = 0) -> NDArray[Any]:

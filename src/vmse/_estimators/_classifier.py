@@ -5,6 +5,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin
 
+from vmse._checks import check_flag
 from vmse._estimators._base import TableEstimator
 from vmse._estimators._rows import Rows
 from vmse._losses import ClassCalibration, CrossEntropy
@@ -170,6 +171,7 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
             and isinstance(model.uncertainty, Sets)
             and shape == model.calibration.is_trained.shape == self.oob_prediction_.shape[1:]
             and len(shape) == 1
+            and model.uncertainty.has_classes(shape[0])
         ):
             raise ValueError("The classifier's parts disagree about its classes.")
 
@@ -262,7 +264,7 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
         return np.array([calibration.apply(outputs) for outputs in self._member_outputs(X)])
 
     def predict_set(
-        self, X: Any, coverage: float = 0.9, allow_empty: bool = True
+        self, X: Any, coverage: float = 0.9, allow_empty: bool = False, per_class: bool = True
     ) -> NDArray[np.bool_]:
         """Predict sets that hold a given share of the true classes.
 
@@ -272,9 +274,11 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
             With the columns of the fit.
         coverage : float, default=0.9
             That share, strictly between 0 and 1.
-        allow_empty : bool, default=True
-            A model that is right more often than `coverage` leaves the sets of its most doubtful
-            rows empty. If False, every set has the predicted class, and covers more.
+        allow_empty : bool, default=False
+            If False, every set has the predicted class, and so sets may cover more than was asked.
+        per_class : bool, default=True
+            Hold that share of each class, however rare. If False, sets are smaller, and hold it
+            only of all rows together.
 
         Returns
         -------
@@ -289,7 +293,9 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
         >>> model.predict_set(X[:1])
         array([[ True, False, False]])
         """
-        least = self._fitted.uncertainty.least_probability(coverage)
+        allow_empty = check_flag("allow_empty", allow_empty)
+        per_class = check_flag("per_class", per_class)
+        least = self._fitted.uncertainty.least_probabilities(coverage, per_class)
         probabilities = self.predict_proba(X)
         if not allow_empty:
             least = np.minimum(least, probabilities.max(axis=1, keepdims=True))

@@ -1,3 +1,4 @@
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, Self, overload
 
 import numpy as np
@@ -7,12 +8,13 @@ from sklearn.utils import Tags
 
 from vmse._estimators._base import TableEstimator
 from vmse._estimators._rows import Rows
-from vmse._losses import SquaredError, TargetScale
+from vmse._losses import NumberCalibration, RegressionLoss
 from vmse._model import Model
 from vmse._networks import Examples, Floats
 from vmse._pickling import public
+from vmse._sgd import Seed
 from vmse._table._targets import read_numbers, read_weights
-from vmse._uncertainty import Intervals
+from vmse._uncertainty import Distribution, SymmetricErrors, check_levels, check_supported
 
 
 @public
@@ -23,6 +25,11 @@ class VMSERegressor(RegressorMixin, TableEstimator):
     ----------
     effort : {"fast", "standard", "thorough"}, default="standard"
         How many recipes to train, and how large and long. Most uses need no other parameter.
+    loss : str, default="squared_error"
+        "squared_error" learns the mean, and "absolute_error" the median. "poisson" (counts),
+        "gamma" (costs above 0) and "tweedie" (costs that may be 0) learn the mean by its log.
+    power : float, default=1.5
+        For "tweedie": the variance goes as the mean to this power, from 1 to 2.
     n_estimators : int or "auto", default="auto"
         Members for each recipe of networks.
     hidden_layer_sizes : sequence of int or "auto", default="auto"
@@ -72,11 +79,40 @@ class VMSERegressor(RegressorMixin, TableEstimator):
     True
     """
 
-    _model: Model[TargetScale, Intervals]
+    _model: Model[NumberCalibration, Distribution | SymmetricErrors]
+
+    def __init__(
+        self,
+        effort: str = "standard",
+        *,
+        loss: str = "squared_error",
+        power: float = 1.5,
+        n_estimators: int | str = "auto",
+        hidden_layer_sizes: Sequence[int] | int | str = "auto",
+        nu: float | str = "auto",
+        sigma: ArrayLike = "auto",
+        lam: float | str = "auto",
+        learning_rate: float | str = "auto",
+        max_epochs: int | str = "auto",
+        bootstrap: bool = False,
+        categorical_features: Iterable[Any] | None = None,
+        n_jobs: int | None = -1,
+        random_state: Seed = None,
+        verbose: bool = False,
+    ) -> None:
+        super().__init__(
+            effort, n_estimators=n_estimators, hidden_layer_sizes=hidden_layer_sizes, nu=nu,
+            sigma=sigma, lam=lam, learning_rate=learning_rate, max_epochs=max_epochs,
+            bootstrap=bootstrap, categorical_features=categorical_features, n_jobs=n_jobs,
+            random_state=random_state, verbose=verbose,
+        )  # fmt: skip
+        self.loss = loss
+        self.power = power
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
+        tags.target_tags.positive_only = self.loss in ("poisson", "gamma", "tweedie")
         return tags
 
     def fit(
@@ -98,7 +134,7 @@ class VMSERegressor(RegressorMixin, TableEstimator):
             Numbers, dates, text and gaps, as they are.
         y : array of shape (rows,) or (rows, outputs)
         sample_weight : array of shape (rows,), default=None
-            Rows are sampled in proportion to it.
+            Rows are sampled in proportion to it. For a rate, it is the exposure.
         groups : array of shape (rows,), default=None
             Rows that share a group leave the bag together.
         X_val, y_val, sample_weight_val : as X, y and sample_weight, default=None
@@ -122,7 +158,8 @@ class VMSERegressor(RegressorMixin, TableEstimator):
         weights = read_weights("sample_weight", sample_weight, len(y))
         training = Rows(table, y.reshape(len(y), -1), weights, sample_weight)
         counted = training.counted
-        loss = SquaredError(training.y[counted], weights[counted])
+        chosen = RegressionLoss(self.loss, self.power)
+        loss = chosen.set_up(training.y[counted], weights[counted])
         validation = None
         if table_val is not None:
             y_val = read_numbers("y_val", y_val, table_val).reshape(table_val.n_rows, -1)
@@ -130,8 +167,9 @@ class VMSERegressor(RegressorMixin, TableEstimator):
                 raise ValueError(f"y_val must have {loss.n_targets} outputs, as y has.")
             weights_val = read_weights("sample_weight_val", sample_weight_val, table_val.n_rows)
             validation = Rows(table_val, y_val, weights_val)
+            chosen.check_targets("y_val", y_val[validation.counted])
 
-        self._fit(training, validation, groups, loss, Intervals.fit)
+        self._fit(training, validation, groups, loss, Distribution.fit)
         self.oob_prediction_ = self.oob_prediction_.reshape(y.shape)
         return self
 
@@ -140,7 +178,7 @@ class VMSERegressor(RegressorMixin, TableEstimator):
     @overload
     def predict(self, X: Any, return_std: Literal[True]) -> tuple[Floats, Floats]: ...
     def predict(self, X: Any, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
-        """Predict the mean of y.
+        """Predict the mean of y or, with the absolute error, its median.
 
         Parameters
         ----------
@@ -174,7 +212,8 @@ class VMSERegressor(RegressorMixin, TableEstimator):
             for share, outputs in zip(model.blend.member_shares, members, strict=True):
                 variance += share * (outputs - mean) ** 2
             scale = model.calibration
-            return np.stack([scale.apply(mean), scale.unit * scale.slope * variance**0.5], axis=1)
+            mean = scale.apply(mean)
+            return np.stack([mean, scale.unit * scale.rise(mean) * variance**0.5], axis=1)
 
         both = self._like_y(self._on_rows(X, with_spread))
         return both[:, 0], both[:, 1]
@@ -203,8 +242,39 @@ class VMSERegressor(RegressorMixin, TableEstimator):
         """
         return self._like_y(self._fitted.calibration.apply(self._member_outputs(X)))
 
+    def predict_quantiles(self, X: Any, quantiles: ArrayLike = (0.05, 0.5, 0.95)) -> Floats:
+        """Predict the values below which given shares of new targets fall.
+
+        They never cross. They keep the sign of a target that has only one, and are whole numbers
+        if it always is.
+
+        Parameters
+        ----------
+        X : array, list of rows, or pandas, Polars or PyArrow table
+            With the columns of the fit.
+        quantiles : float or sequence of float, default=(0.05, 0.5, 0.95)
+            Those shares, in any order, each strictly between 0 and 1.
+
+        Returns
+        -------
+        ndarray of shape (rows, quantiles) or (rows, outputs, quantiles)
+            Without the last axis if `quantiles` is one number.
+
+        Examples
+        --------
+        >>> import vmse
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True)
+        >>> model = vmse.VMSERegressor("fast").fit(X, y)
+        >>> model.predict_quantiles(X[:3], [0.1, 0.5, 0.9, 0.99]).shape
+        (3, 4)
+        """
+        levels = check_levels(quantiles)
+        found = self._quantiles(X, levels.ravel())
+        return found if levels.ndim else found[..., 0]
+
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
-        """Predict bounds that hold a given share of new targets.
+        """Predict bounds that hold a given share of new targets, and miss as often on each side.
 
         Parameters
         ----------
@@ -228,24 +298,26 @@ class VMSERegressor(RegressorMixin, TableEstimator):
         >>> bool(0.75 < ((low <= y) & (y <= high)).mean() < 0.95)
         True
         """
+        coverage = check_supported(coverage, self._fitted.uncertainty.n_rows)
+        return self._quantiles(X, np.array([1 - coverage, 1 + coverage]) / 2)
+
+    def _quantiles(self, X: Any, levels: Floats) -> Floats:
         model = self._fitted
-        reach = model.calibration.unit * model.uncertainty.scores.quantile(coverage)
 
-        def bounds(examples: Examples, rows: NDArray[np.int32]) -> Floats:
+        def quantiles(examples: Examples, rows: NDArray[np.int32]) -> Floats:
             outputs = model.ensemble.predict(examples, rows)
-            middle = model.calibration.apply(outputs)
-            half_width = reach * model.uncertainty.sizes(examples.inputs[rows], outputs)
-            ends = np.stack([middle - half_width, middle + half_width], axis=1)
-            return model.calibration.bound(ends)
+            inputs = examples.inputs.take(rows, axis=0).astype(np.float32, copy=False)
+            return model.uncertainty.quantiles(inputs, outputs, model.calibration, levels)
 
-        return np.moveaxis(self._like_y(self._on_rows(X, bounds)), 1, -1)
+        found = self._on_rows(X, quantiles)
+        return found[:, 0] if self.oob_prediction_.ndim == 1 else found
 
     def _check_state(self) -> None:
         super()._check_state()
         model, shape = self._model, self.oob_prediction_.shape
         if not (
-            isinstance(model.calibration, TargetScale)
-            and isinstance(model.uncertainty, Intervals)
+            isinstance(model.calibration, NumberCalibration)
+            and isinstance(model.uncertainty, Distribution | SymmetricErrors)
             and (shape[1:] or (1,)) == (model.calibration.n_outputs,)
         ):
             raise ValueError("The regressor's parts disagree about its outputs.")

@@ -1,7 +1,21 @@
 """Each loss answers every question about its kind of target."""
 
 from vmse._losses._base import Calibration, Loss
+from vmse._losses._choice import RegressionLoss
 from vmse._losses._cross_entropy import ClassCalibration, CrossEntropy
 from vmse._losses._squared_error import SquaredError, TargetScale
+from vmse._losses._tweedie import LogScale
 
-__all__ = ["Calibration", "ClassCalibration", "CrossEntropy", "Loss", "SquaredError", "TargetScale"]
+NumberCalibration = TargetScale | LogScale
+
+__all__ = [
+    "Calibration",
+    "ClassCalibration",
+    "CrossEntropy",
+    "LogScale",
+    "Loss",
+    "NumberCalibration",
+    "RegressionLoss",
+    "SquaredError",
+    "TargetScale",
+]

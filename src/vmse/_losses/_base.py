@@ -1,6 +1,7 @@
 """What training asks of a loss, and prediction of its calibration."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
@@ -8,7 +9,9 @@ from numpy.typing import NDArray
 
 from vmse._networks import Examples, Floats, Singles
 from vmse._out_of_bag import known_rows
+from vmse._table._scales import power_of_two_near
 
+Predict = Callable[[Examples, NDArray[np.int32]], Floats]
 CLIP = 4.0
 MAX_CELLS = 400_000  # Rows times outputs: ample for a calibration's few parameters.
 
@@ -104,9 +107,25 @@ class Loss(ABC):
     def calibrate(self, judged: Examples, outputs: NDArray[Any]) -> Calibration:
         """Learns from the outputs for rows that their members never saw."""
 
-    @abstractmethod
+    def balance(
+        self, calibration: Any, training: Examples, outputs: NDArray[Any], predict: Predict
+    ) -> Calibration:
+        """Carries a calibration of out-of-bag `outputs` over to the whole bag's, from `predict`."""
+        return calibration
+
     def score(self, predictions: Floats, y: NDArray[Any], weights: Floats) -> float:
-        """The estimator's own score, over the rows that have a prediction."""
+        """The estimator's own score, over the rows that have a prediction: for numbers, R².
+
+        scikit-learn's takes longer to check its input than a fast fit can spare.
+        """
+        known, unit = known_rows(predictions), power_of_two_near(np.abs(y).max(axis=0))
+        y, weights = y[known] / unit, weights[known]
+        unexplained = np.average((y - predictions[known] / unit) ** 2, 0, weights)
+        y = y - y[0]
+        total = np.average((y - np.average(y, 0, weights)) ** 2, 0, weights)
+        return float(
+            np.mean(np.where(total, 1 - unexplained / np.where(total, total, 1), unexplained == 0))
+        )
 
 
 def sample_known(
@@ -116,5 +135,5 @@ def sample_known(
     rows = known_rows(outputs)
     if len(rows) > limit:
         rows = np.random.default_rng(0).choice(rows, limit, replace=False)
-    weights = np.ones(len(rows)) if examples.weights is None else examples.weights[rows]
+    weights = examples.row_weights[rows]
     return examples.targets[rows], outputs[rows].astype(np.float64), weights / weights.mean()

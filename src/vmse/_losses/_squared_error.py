@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from vmse._losses._base import MAX_CELLS, Loss, sample_known
 from vmse._networks import Examples, Floats, Singles
-from vmse._out_of_bag import known_rows
 from vmse._table._scales import power_of_two_near
 from vmse._wild import FEW, tame_range
 
@@ -50,6 +49,10 @@ class TargetScale:
         y = self.unit * (self.offset + self.slope * outputs)
         return slopes * (self.unit * self.slope * (y == self.bound(y)))[..., None]
 
+    def rise(self, predictions: Floats) -> Floats:
+        """How fast predictions rise with the outputs, in `unit`."""
+        return self.slope
+
     def bound(self, y: Floats) -> Floats:
         return np.minimum(np.maximum(y, self.bounds[0]), self.bounds[1])
 
@@ -64,7 +67,7 @@ class SquaredError(Loss):
     link, rate_factor, baseline_loss = "identity", 0.5, 1.0
     cost_of_variance, can_be_exact = 1.0, True
 
-    def __init__(self, y: Floats, weights: Floats | None) -> None:
+    def __init__(self, y: Floats, weights: Floats) -> None:
         self._set_size(y.shape[1])
         ordered = np.sort(y.T)
         tame = np.transpose([tame_range(column) for column in ordered])
@@ -113,14 +116,14 @@ class SquaredError(Loss):
     def residuals(self, outputs: NDArray[Any], targets: Singles) -> NDArray[Any]:
         return self._errors(outputs, targets).clip(-self.clip, self.clip)
 
-    def _huber(self, outputs: NDArray[Any], targets: Singles) -> Floats:
-        """The loss whose gradient is the clipped error."""
+    def _losses(self, outputs: NDArray[Any], targets: Singles) -> Floats:
+        """Huber's, whose gradient is the clipped error."""
         errors = self._errors(outputs, targets).astype(np.float64)
         clipped = errors.clip(-self.clip, self.clip)
         return clipped * (2 * errors - clipped)
 
     def row_losses(self, outputs: NDArray[Any], targets: Singles) -> Floats:
-        return self._huber(outputs, targets).sum(axis=1)
+        return self._losses(outputs, targets).sum(axis=1)
 
     def whiten(self, outputs: Floats, changes: Floats) -> Floats:
         return changes
@@ -133,7 +136,7 @@ class SquaredError(Loss):
 
     def drowned_outputs(self, judged: Examples, outputs: NDArray[Any]) -> NDArray[np.intp]:
         targets, outputs, weights = sample_known(judged, outputs, MAX_CELLS)
-        losses = weights @ self._huber(outputs, targets)
+        losses = weights @ self._losses(outputs, targets)
         return np.flatnonzero((losses < EASY * losses.mean()) & (self.scale.slope > 0))
 
     def excess(self, outputs: NDArray[Any], targets: Singles) -> tuple[Floats, Floats] | None:
@@ -142,17 +145,6 @@ class SquaredError(Loss):
         excess = errors.clip(-self.clip, self.clip) - errors
         wild = np.where(targets == targets.clip(*self._tame), 0, targets - outputs + errors)
         return (excess, wild) if excess.any() or wild.any() else None
-
-    def score(self, predictions: Floats, y: NDArray[Any], weights: Floats) -> float:
-        """scikit-learn's R² takes longer to check its input than a fast fit can spare."""
-        known, unit = known_rows(predictions), power_of_two_near(np.abs(y).max(axis=0))
-        y, weights = y[known] / unit, weights[known]
-        unexplained = np.average((y - predictions[known] / unit) ** 2, 0, weights)
-        y = y - y[0]
-        total = np.average((y - np.average(y, 0, weights)) ** 2, 0, weights)
-        return float(
-            np.mean(np.where(total, 1 - unexplained / np.where(total, total, 1), unexplained == 0))
-        )
 
     def calibrate(self, judged: Examples, outputs: NDArray[Any]) -> TargetScale:
         """Removes the judged rows' mean error, and any clear tilt."""

@@ -25,6 +25,12 @@ class RowLayout:
     def n_dense(self) -> int:
         return len(self.noise_scales)
 
+    @property
+    def score_places(self) -> NDArray[np.intp]:
+        """Where the standard scores are."""
+        n_ranks = len(self.hat_levels)
+        return n_ranks + np.flatnonzero(self.noise_scales[n_ranks:])
+
     def hat_columns(self, n_levels: int) -> tuple[int, ...]:
         """How many ranks each of the first `n_levels` levels of hats covers."""
         counts = (int((self.hat_levels > level).sum()) for level in range(n_levels))

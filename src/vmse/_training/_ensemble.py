@@ -3,17 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vmse._networks import Examples, Floats
+from vmse._networks import Examples, Floats, Singles
 from vmse._sgd import draw_seeds
 from vmse._table._layout import RowLayout
 from vmse._training._blend import Blend
 from vmse._training._features import Smoother
 from vmse._training._problem import Problem
+from vmse._training._protocols import RecipeReport
 from vmse._training._search import Search, Settings
 from vmse._training._tail import Tail
 
@@ -40,22 +41,22 @@ class Ensemble:
     tail: Tail | None = None
 
     @classmethod
-    def fit(cls, problem: Problem, settings: Settings) -> tuple[Self, Search]:
-        """Also returns the first search, whose outputs are amended to be the ensemble's."""
-        search = Search(problem, settings)
-        problem = search.problem
-        refits = tuple(_refit(problem, settings, search))
-        tail = None
-        if excess := problem.loss.excess(search.oob_outputs, problem.training.targets):
+    def fit(cls, problem: Problem, settings: Settings, may_prune: bool = True) -> "Fitted":
+        search = Search(problem, settings, may_prune)
+        problem, oob, refits, tail = search.problem, search.oob_outputs.copy(), [], None
+        for refit, own_oob in _refit(problem, settings, search):
+            refits.append(refit)
+            oob[:, refit.outputs] = refit.gain * own_oob
+        if excess := problem.loss.excess(oob, problem.training.targets):
             tail, added = Tail.fit(problem, *excess, draw_seeds(settings.seed + 1, 4))
-            search.oob_outputs += added
-        ensemble = cls(search.blend, refits, tail)
+            oob += added
+        ensemble = cls(search.blend, tuple(refits), tail)
+        judged = search.judged_outputs
         if problem.validation is None:
-            search.judged_outputs = search.oob_outputs[problem.judged_rows]
+            judged = oob[problem.judged_rows]
         elif refits or tail:
-            rows = np.arange(problem.judged.n_rows, dtype=np.int32)
-            search.judged_outputs = ensemble.predict(problem.judged, rows)
-        return ensemble, search
+            judged = ensemble.predict(problem.judged, np.arange(len(judged), dtype=np.int32))
+        return Fitted(ensemble, problem, search.reports, oob, judged)
 
     def suits(self, layout: RowLayout, n_outputs: int, link: str) -> bool:
         blends = [self.blend, *(refit.blend for refit in self.refits)]
@@ -109,8 +110,16 @@ class Ensemble:
         return out
 
 
-def _refit(problem: Problem, settings: Settings, first: Search) -> Iterator[Refit]:
-    """Refits the easiest outputs, then the easiest of those, and amends `first`'s outputs."""
+class Fitted(NamedTuple):
+    ensemble: Ensemble
+    problem: Problem  # Without the columns that turned out to be of no use.
+    reports: tuple[RecipeReport, ...]
+    oob_outputs: Singles  # NaN for a row that is in every bag.
+    judged_outputs: NDArray[Any]
+
+
+def _refit(problem: Problem, settings: Settings, first: Search) -> Iterator[tuple[Refit, Singles]]:
+    """Refits the easiest outputs, then the easiest of those. Each comes with its unseen outputs."""
     own, search, outputs = problem, first, np.arange(problem.loss.n_outputs, dtype=np.int64)
     for _ in range(MOST_REFITS):
         drowned = own.loss.drowned_outputs(own.judged, search.judged_outputs)
@@ -122,8 +131,7 @@ def _refit(problem: Problem, settings: Settings, first: Search) -> Iterator[Refi
         validation = problem.validation and _with_outputs(problem.validation, outputs, gain)
         own = replace(problem, loss=loss, training=training, validation=validation)
         search = Search(own, settings, may_prune=False)
-        first.oob_outputs[:, outputs] = gain * search.oob_outputs
-        yield Refit(search.blend, outputs, gain)
+        yield Refit(search.blend, outputs, gain), search.oob_outputs
 
 
 def _with_outputs(examples: Examples, outputs: NDArray[np.int64], gain: float) -> Examples:

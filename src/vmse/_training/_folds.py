@@ -25,6 +25,12 @@ def draw_counts(
     return _draw_counts(seeds, strata, groups, bootstrap)
 
 
+def draw_folds(seeds: Seeds, strata: NDArray[Any], groups: NDArray[np.intp] | None) -> Counts:
+    """With a fold for each member, however few they are, so that every row is left out."""
+    counts = _leave_out_folds(seeds, strata if groups is None else np.bincount(groups), 2)
+    return counts if groups is None else np.ascontiguousarray(counts[:, groups])
+
+
 def _draw_counts(
     seeds: Seeds, strata: NDArray[Any], groups: NDArray[np.intp] | None, bootstrap: bool
 ) -> Counts:
@@ -38,10 +44,10 @@ def _draw_counts(
     return counts if groups is None else np.ascontiguousarray(counts[:, groups])
 
 
-def _leave_out_folds(seeds: Seeds, keys: NDArray[Any]) -> Counts:
+def _leave_out_folds(seeds: Seeds, keys: NDArray[Any], least: int = LEAST_FOLDS) -> Counts:
     """Each member leaves out one fold. Units with like keys are dealt to different folds."""
     n_units = len(keys)
-    n_folds = min(max(len(seeds), LEAST_FOLDS) if len(seeds) <= 16 else 8, n_units)
+    n_folds = min(max(len(seeds), least) if len(seeds) <= 16 else 8, n_units)
     counts = np.empty((len(seeds), n_units), np.uint8)
     folds = np.empty(n_units, np.uint8)
     hands = np.tile(np.arange(n_folds, dtype=np.uint8), (-(-n_units // n_folds), 1))

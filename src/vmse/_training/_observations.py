@@ -50,7 +50,7 @@ def find_observations(
     n_alike = np.bincount(inputs, n_repeats)[inputs]
     is_mixed = np.bincount(inputs)[inputs] > 1
     target_shares = np.bincount(targets)[targets] / len(firsts)
-    weights = np.ones(examples.n_rows) if examples.weights is None else examples.weights
+    weights = examples.row_weights
 
     if n_repeats.max() == 1:
         is_tally = np.ptp(tallies) and is_mixed.mean() >= 0.5 and targets.max() < len(firsts) / 2

@@ -68,8 +68,7 @@ class Tail:
     def _fit(
         cls, problem: Problem, excess: Floats, least_rows: int, seeds: Seeds
     ) -> tuple[Self | None, Floats]:
-        training, added = problem.training, np.zeros_like(excess)
-        weights = np.ones(len(excess)) if training.weights is None else training.weights
+        weights, added = problem.training.row_weights, np.zeros_like(excess)
         sizes = np.maximum(np.hstack([excess, -excess]), 0)
         is_large = weights @ sizes > LEAST_MEAN * problem.loss.output_size * weights.sum()
         sides = np.flatnonzero(is_large & (np.count_nonzero(sizes, axis=0) >= least_rows))

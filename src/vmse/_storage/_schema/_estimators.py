@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from vmse._estimators import VMSEClassifier, VMSERegressor
-from vmse._losses import ClassCalibration, TargetScale
+from vmse._losses import ClassCalibration, LogScale, TargetScale
 from vmse._model import Model
 from vmse._networks import Networks
 from vmse._storage._nodes import Node, node
@@ -20,6 +20,7 @@ from vmse._storage._schema._record import (
     Record,
     estimator_fields,
 )
+from vmse._storage._schema._uncertainty import UNCERTAINTIES, errors_from_1, sets_from_1
 from vmse._table._encoder import Encoder
 from vmse._table._scales import Scales
 from vmse._training._blend import Blend
@@ -28,10 +29,9 @@ from vmse._training._features import Metric, Smoother, Tree, Waves
 from vmse._training._pooled import LogPooled
 from vmse._training._protocols import RecipeReport
 from vmse._training._tail import Tail
-from vmse._uncertainty import Intervals, NoiseModel, Scores, Sets
 
 PREDICTORS = [Networks, LogPooled, Smoother]
-CALIBRATIONS = [TargetScale, ClassCalibration]
+CALIBRATIONS = [TargetScale, LogScale, ClassCalibration]
 _FITTED = {"model": Model, "recipes": Many(RecipeReport), "oob": FLOATS, "oob_score": float}
 _ATTRIBUTES = {
     "model": "_model",
@@ -51,7 +51,7 @@ RECORDS = {
             "ensemble": Ensemble,
             "summary": [SINGLES, NONE],
             "calibration": CALIBRATIONS,
-            "uncertainty": [Intervals, Sets],
+            "uncertainty": UNCERTAINTIES,
         },
     ),
     "scales": Record(
@@ -107,10 +107,7 @@ RECORDS = {
             "is_trained": FLAGS,
         },
     ),
-    "intervals": Record(Intervals, {"scores": Scores, "noise": [NoiseModel, NONE]}),
-    "sets": Record(Sets, {"scores": Scores}),
-    "scores": Record(Scores, {"ordered": FLOATS, "ranks": FLOATS}),
-    "noise model": Record(NoiseModel, {"networks": Networks, "slope": FLOATS, "floor": float}),
+    "log scale": Record(LogScale, {"unit": FLOATS, "offset": FLOATS, "slope": FLOATS}),
     "recipe": Record(
         RecipeReport,
         {
@@ -154,12 +151,12 @@ def _estimator_from_1(
 
 
 def _regressor_from_1(old: dict[str, Any]) -> Node:
-    intervals = node("intervals", scores=old["scores_"], noise=old["noise_"])
+    intervals = errors_from_1(old["scores_"], old["noise_"])
     return _estimator_from_1("regressor", old, old["scale_"], intervals)
 
 
 def _classifier_from_1(old: dict[str, Any]) -> Node:
-    sets = node("sets", scores=old["scores_"])
+    sets = sets_from_1(old["scores_"])
     return _estimator_from_1("classifier", old, old["calibration_"], sets, classes=old["classes_"])
 
 
@@ -187,12 +184,6 @@ def _calibration_from_1(old: dict[str, Any]) -> Node:
     return node("class calibration", floor=1e-6, least=np.zeros_like(old["offsets"]), **old)
 
 
-def _scores_from_1(old: dict[str, Any]) -> Node:
-    """Every row had a score, which held from the rank before it. Two knots make each such step."""
-    ordered, ranks = (old[key].repeat(2, axis=0) for key in ("ordered", "ranks"))
-    return node("scores", ordered=ordered[1:], ranks=ranks[:-1])
-
-
 def _recipe_from_1(old: dict[str, Any]) -> Node:
     """The epochs had NumPy's default integer type, which has 32 bits on some systems."""
     return node("recipe", **{**old, "epochs": old["epochs"].astype(np.int64, casting="safe")})
@@ -206,6 +197,4 @@ FROM_1 = {
     "RecipeReport": _recipe_from_1,
     "TargetScale": _scale_from_1,
     "ClassCalibration": _calibration_from_1,
-    "NoiseModel": lambda old: node("noise model", floor=0.2, **old),
-    "Scores": _scores_from_1,
 }

@@ -1,0 +1,95 @@
+"""Sets of classes: those whose probability reaches a conformal threshold."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from vmse._networks import Floats
+from vmse._table._layout import RowLayout
+from vmse._uncertainty._evidence import ENOUGH_ROWS, Evidence, Unseen, check_supported
+from vmse._uncertainty._line import LEAST_BLOCK, Line, effective_rows
+
+MISSES = np.concatenate([[0], expit(np.arange(-10, 4.1, 0.25)), [1]])
+OWN_ROWS = 10  # A class with fewer shares its threshold.
+# The unseen rows also steered the fit, which flatters them. So sets aim one standard error above
+# the coverage asked for, and less as the rows grow beyond this many.
+FLATTERED_ROWS = 150
+
+
+@dataclass(frozen=True, eq=False)
+class Sets:
+    """For each share of misses, the probability below which that share of true classes lie."""
+
+    misses: Floats  # (levels,), increasing.
+    overall: Floats  # (levels,)
+    by_class: Floats | None  # (levels, classes). Format 1 has none.
+    n_rows: int
+
+    def __post_init__(self) -> None:
+        Line(self.misses, self.overall)
+        if self.by_class is not None and not (
+            self.by_class.shape[:-1] == self.misses.shape and np.isfinite(self.by_class).all()
+        ):
+            raise ValueError("The classes' thresholds are inconsistent.")
+
+    @classmethod
+    def fit(cls, evidence: Evidence) -> Self:
+        unseen, validation = evidence.out_of_bag, evidence.validation
+        overall, (by_class, _) = _thresholds(*_of_truth(unseen)), _by_class(unseen)
+        if validation and len(validation.rows) >= ENOUGH_ROWS:
+            overall = _thresholds(*_of_truth(validation))
+            own, counts = _by_class(validation)
+            by_class = np.where(counts >= ENOUGH_ROWS, own, by_class)
+        return cls(MISSES, overall, by_class, len(unseen.rows))
+
+    def suits(self, layout: RowLayout, n_outputs: int) -> bool:
+        return True
+
+    def has_classes(self, n_classes: int) -> bool:
+        return self.by_class is None or self.by_class.shape[1] == n_classes
+
+    def least_probabilities(self, coverage: float, per_class: bool) -> Floats:
+        """One for each class, or one for all."""
+        miss = 1 - check_supported(coverage, self.n_rows)
+        if not per_class or self.by_class is None:
+            return np.interp([miss], self.misses, self.overall)
+        place = np.interp(miss, self.misses, np.arange(len(self.misses)))
+        below, above = self.by_class[[int(place), int(np.ceil(place))]]
+        return below + place % 1 * (above - below)
+
+
+def _of_truth(unseen: Unseen) -> tuple[Floats, Floats]:
+    return np.take_along_axis(unseen.predictions, unseen.y, axis=1)[:, 0], unseen.weights
+
+
+def _thresholds(scores: Floats, weights: Floats) -> Floats:
+    # The lower end of Wilson's interval, which rises with the share of misses.
+    n_rows = effective_rows(weights)
+    pull = 1 / n_rows / (1 + n_rows / FLATTERED_ROWS)
+    doubt = np.sqrt(pull * MISSES * (1 - MISSES) + pull**2 / 4)
+    thresholds = Line.of_shares(scores, weights).at((MISSES + pull / 2 - doubt) / (1 + pull))
+    return thresholds * (1 - 1e-9)  # Or rounding could shut out rows that are all alike.
+
+
+def _by_class(unseen: Unseen) -> tuple[Floats, NDArray[np.intp]]:
+    """Each class's thresholds, and its number of rows."""
+    (scores, weights), labels = _of_truth(unseen), unseen.y[:, 0]
+    n_classes = unseen.predictions.shape[1]
+    counts, totals = (np.bincount(labels, w, n_classes) for w in (None, weights))
+    thresholds = np.empty((len(MISSES), n_classes))
+    rows_by_class = np.split(np.argsort(labels, kind="stable"), np.cumsum(counts[:-1]))
+    for k in np.flatnonzero(counts >= OWN_ROWS):
+        thresholds[:, k] = _thresholds(scores[rows_by_class[k]], weights[rows_by_class[k]])
+    is_rare = counts < OWN_ROWS
+    if is_rare.any():
+        # They share a multiple of their usual probability, since some are far rarer than others.
+        usual = np.average(unseen.predictions, axis=0, weights=weights)
+        rows = is_rare[labels] if counts[is_rare].sum() >= LEAST_BLOCK else slice(None)
+        lifts = scores / (scores + usual[labels] + 1e-300)
+        shared = _thresholds(lifts[rows], (weights / totals[labels])[rows])[:, None]
+        # A class that was never trained on has probability 0, and stays out.
+        thresholds[:, is_rare] = np.maximum(shared / (1 - shared) * usual[is_rare], 1e-300)
+    return thresholds, counts
