@@ -21,6 +21,11 @@ from vmse._training._blend import choose_shares
 from vmse._training._folds import draw_counts
 from vmse._training._judge import NO_JITTER, Jitter, Judge
 from vmse._training._network_round import vmse_brackets
+from vmse._training._basis import rebase
+from vmse._training._monotone import Ramping
+from vmse._training._whitening import Whitening
+from vmse._sgd import Members, fan_in_limits
+from vmse._networks import Examples, Networks
 from vmse._training._problem import Problem
 from vmse._training._pruning import narrow_examples, narrow_networks
 
@@ -196,3 +201,24 @@ def test_a_wide_model_reads_only_the_columns_that_it_needs(effort):
     used = model._model.encoder.layout.sources
     spoiled[:, used] = inputs[:, used]
     assert_array_equal(model.predict_interval(spoiled), model.predict_interval(inputs))
+
+
+@pytest.mark.parametrize("kind", [Whitening(), Ramping(0), Ramping(3), Ramping(9)])
+def test_folding_a_basis_keeps_the_outputs(kind):
+    problem = replace(make_problem(marked=[3], X=X.round(1)), directions={0: 1, 1: -1})
+    recipe = _efforts.DEEP.with_settings({"hat_levels": getattr(kind, "hat_levels", 4)})
+    basis, own = rebase(problem, kind)
+    architecture = recipe.architecture(own)
+    counts = np.ones((3, 1), np.uint8)
+    weights = Members.start(
+        architecture, draw_seeds(0, 3), counts, fan_in_limits(architecture, 3)
+    ).weights
+    if (bounds := basis.bounds(architecture)) is not None:
+        weights = weights.clip(*bounds)
+    networks, rows = Networks(architecture, weights), np.arange(len(X), dtype=np.int32)
+    folded = basis.fold(networks, recipe.architecture(problem))
+    np.testing.assert_allclose(
+        folded.predict_members(Examples.of(problem.training.inputs), rows),
+        networks.predict_members(own.training, rows),
+        atol=1e-4,
+    )

@@ -1,6 +1,6 @@
 """What the classifier and the regressor share: parameters, checks and the fit itself."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from vmse._checks import (
     is_auto,
 )
 from vmse._estimators._inspection import Inspection
+from vmse._estimators._constraints import read_directions
 from vmse._estimators._rows import Observed, Rows
 from vmse._inspect._background import summarise
 from vmse._losses import Loss
@@ -44,6 +45,7 @@ class TableEstimator(Inspection, Stored, BaseEstimator):
     n_features_in_: int
     feature_names_in_: NDArray[np.object_]
     _model: Model[Any, Any]
+    _importances: Floats | None
 
     def __init__(
         self,
@@ -58,6 +60,7 @@ class TableEstimator(Inspection, Stored, BaseEstimator):
         max_epochs: int | str = "auto",
         bootstrap: bool = False,
         categorical_features: Iterable[Any] | None = None,
+        monotonic_cst: Mapping[Any, int] | ArrayLike | None = None,
         n_jobs: int | None = -1,
         random_state: Seed = None,
         verbose: bool = False,
@@ -72,6 +75,7 @@ class TableEstimator(Inspection, Stored, BaseEstimator):
         self.max_epochs = max_epochs
         self.bootstrap = bootstrap
         self.categorical_features = categorical_features
+        self.monotonic_cst = monotonic_cst
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
@@ -90,6 +94,13 @@ class TableEstimator(Inspection, Stored, BaseEstimator):
     def categories_(self) -> dict[Any, tuple[Any, ...]]:
         """For each categorical column, the levels that have weights of their own."""
         return self._fitted.encoder.categories
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """Each column's share of the loss that shuffling it adds on out-of-bag rows."""
+        if self._fitted and self._importances is None:
+            raise AttributeError("This model was saved without importances. Fit it again.")
+        return np.array(self._importances)
 
     @property
     def nu_(self) -> float:
@@ -168,9 +179,13 @@ class TableEstimator(Inspection, Stored, BaseEstimator):
         encoder, y = observed.encoder, training.y[observed.rows]
         encoder.warn_of_lost_cells(training.table)
         judged = validation and validation.encode(encoder, loss)
-        problem = Problem(encoder.layout, loss, observed.examples, observed.groups, judged)
+        directions = read_directions(self.monotonic_cst, training.table, encoder, loss)
+        problem = Problem(
+            encoder.layout, loss, observed.examples, observed.groups, judged, directions
+        )
 
-        ensemble, narrow, reports, oob_outputs, judged_outputs = Ensemble.fit(problem, settings)
+        fitted = Ensemble.fit(problem, settings)
+        ensemble, narrow, reports, importances, oob_outputs, judged_outputs = fitted
         if narrow is not problem:
             problem = narrow
             encoder = encoder.without(set(encoder.layout.sources) - set(problem.layout.sources))
@@ -196,6 +211,7 @@ class TableEstimator(Inspection, Stored, BaseEstimator):
 
         record_columns(self, training.table)
         self._model, self.recipes_ = model, reports
+        self._importances = _shares(importances, encoder.n_columns)
         self.oob_prediction_, self.oob_score_ = oob, score
 
     def _on_rows(self, X: Any, task: Callable[..., NDArray[Any]], axis: int = 0) -> NDArray[Any]:
@@ -209,8 +225,17 @@ class TableEstimator(Inspection, Stored, BaseEstimator):
     def _check_state(self) -> None:
         """Raises unless what came from a file belongs together."""
         check_n_jobs(self.n_jobs)
-        if self.n_features_in_ != self._model.encoder.n_columns:
+        shape = (self.n_features_in_,)
+        if shape != (self._model.encoder.n_columns,) or (
+            self._importances is not None and self._importances.shape != shape
+        ):
             raise ValueError("The model's parts disagree about its number of columns.")
+
+
+def _shares(losses: dict[int, float], n_columns: int) -> Floats:
+    """All 0 if no column matters."""
+    values = np.array([losses.get(column, 0.0) for column in range(n_columns)])
+    return values / (values.sum() or 1)
 
 
 def _check_sigma(sigma: ArrayLike, n_columns: int) -> float | Floats:

@@ -45,6 +45,8 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
         Columns to treat as categories although they hold numbers.
     class_weight : dict, "balanced" or None, default=None
         Multiplies `sample_weight`. Probabilities then describe the reweighted classes.
+    monotonic_cst : dict by column name or position, or one entry a column, default=None
+        1 if the second of two classes' probability never falls as a column rises, -1 if it never rises, or 0.
     n_jobs : int or None, default=-1
         Threads, counted as in joblib. It never changes the result.
     random_state : int, NumPy generator or None, default=None
@@ -59,6 +61,8 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
         Calibrated probabilities from members that did not train on the row; NaN if there is none.
     oob_score_ : float
         Their accuracy.
+    feature_importances_ : ndarray of shape (columns,)
+        Each column's share of the loss that shuffling it adds on out-of-bag rows.
     nu_, sigma_, lam_ : float
         Those of the networks with the largest share of the blend.
     recipes_ : tuple of RecipeReport

@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Self, overload
 
 import numpy as np
@@ -48,6 +48,8 @@ class VMSERegressor(RegressorMixin, TableEstimator):
         Train members on bootstrap replicates, instead of on all folds but one.
     categorical_features : names, positions or a boolean mask, default=None
         Columns to treat as categories although they hold numbers.
+    monotonic_cst : dict by column name or position, or one entry a column, default=None
+        1 if the prediction never falls as a column rises, -1 if it never rises, or 0.
     n_jobs : int or None, default=-1
         Threads, counted as in joblib. It never changes the result.
     random_state : int, NumPy generator or None, default=None
@@ -61,6 +63,8 @@ class VMSERegressor(RegressorMixin, TableEstimator):
         From members that did not train on the row; NaN if there is none.
     oob_score_ : float
         Its R squared.
+    feature_importances_ : ndarray of shape (columns,)
+        Each column's share of the loss that shuffling it adds on out-of-bag rows.
     nu_, sigma_, lam_ : float
         Those of the networks with the largest share of the blend.
     recipes_ : tuple of RecipeReport
@@ -96,6 +100,7 @@ class VMSERegressor(RegressorMixin, TableEstimator):
         max_epochs: int | str = "auto",
         bootstrap: bool = False,
         categorical_features: Iterable[Any] | None = None,
+        monotonic_cst: Mapping[Any, int] | ArrayLike | None = None,
         n_jobs: int | None = -1,
         random_state: Seed = None,
         verbose: bool = False,

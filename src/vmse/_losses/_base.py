@@ -43,6 +43,7 @@ class Loss(ABC):
     rate_factor: float  # Makes the kernel's steps as large as those of the other losses.
     cost_of_variance: ClassVar[float]  # The row loss that a unit of whitened variance adds.
     can_be_exact: ClassVar[bool] = False  # Whether targets can be a smooth function of the inputs.
+    rising_outputs: ClassVar[tuple[int, ...]] = (1,)  # Their signs when the prediction rises.
     n_targets: int
     n_outputs: int
     baseline: Floats  # The best output that ignores the inputs.

@@ -82,7 +82,7 @@ class CrossEntropy(Loss):
     """y is one column of places in `classes_`. Each class with any weight has an output."""
 
     link, rate_factor, cost_of_variance, n_targets = "softmax", 1.0, 0.5, 1
-    least_scale = 0.4
+    least_scale, rising_outputs = 0.4, (-1, 1)
 
     def __init__(self, y: NDArray[np.intp], weights: Floats) -> None:
         totals = np.bincount(y[:, 0], weights)

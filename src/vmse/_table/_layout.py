@@ -31,6 +31,12 @@ class RowLayout:
         n_ranks = len(self.hat_levels)
         return n_ranks + np.flatnonzero(self.noise_scales[n_ranks:])
 
+    @property
+    def ranked_scores(self) -> NDArray[np.intp]:
+        """For each rank, the place of the same number's score."""
+        places = dict(zip(self.numbers[self.score_places], self.score_places, strict=True))
+        return np.array([places[key] for key in self.numbers[: len(self.hat_levels)]], np.intp)
+
     def hat_columns(self, n_levels: int) -> tuple[int, ...]:
         """How many ranks each of the first `n_levels` levels of hats covers."""
         counts = (int((self.hat_levels > level).sum()) for level in range(n_levels))

@@ -106,12 +106,13 @@ def marked_columns(marks: Any, table: Table) -> set[int]:
                 f"got {len(marks)}."
             )
         return set(np.flatnonzero(marks).tolist())
-    columns = set()
-    for mark in marks:
-        if isinstance(mark, Integral) and -table.n_columns <= int(mark) < table.n_columns:
-            columns.add(int(mark) % table.n_columns)
-        elif mark in (table.names or ()):
-            columns.add((table.names or ()).index(mark))
-        else:
-            raise ValueError(f"categorical_features names {mark!r}, which is not a column of X.")
-    return columns
+    return {column_position("categorical_features", mark, table) for mark in marks}
+
+
+def column_position(parameter: str, key: Any, table: Table) -> int:
+    """Of the column that a parameter gives by its name or its position."""
+    if isinstance(key, Integral) and -table.n_columns <= int(key) < table.n_columns:
+        return int(key) % table.n_columns
+    if key in (table.names or ()):
+        return (table.names or ()).index(key)
+    raise ValueError(f"{parameter} names {key!r}, which is not a column of X.")

@@ -9,6 +9,7 @@ from vmse._training._folds import LEAST_FOLDS, N_TWINS
 from vmse._training._network_learner import NetworkRecipe
 from vmse._training._problem import Problem
 from vmse._training._smoother_learner import SmootherRecipe
+from vmse._training._whitening import Whitening
 
 BASE_WIDTH = 32
 EVIDENCE_TO_DOUBLE = (8000, 20_000, 48_000)  # The first layer doubles in width at each.
@@ -122,6 +123,7 @@ def _sized(recipe: NetworkRecipe, effort: Effort, problem: Problem) -> NetworkRe
     haste = 1 if first else max(problem.loss.n_outputs / problem.loss.n_targets / 2, 1) ** 0.5
     return replace(
         recipe,
+        basis=recipe.basis if Whitening.suits(problem.layout) else None,
         learning_rate=haste * recipe.learning_rate,
         hidden_layer_sizes=tuple(max(size, least) for size in sizes if size),
         hat_levels=min(recipe.hat_levels, int(log2(max(most_cells, 1)))),

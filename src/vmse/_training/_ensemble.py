@@ -56,7 +56,7 @@ class Ensemble:
             judged = oob[problem.judged_rows]
         elif refits or tail:
             judged = ensemble.predict(problem.judged, np.arange(len(judged), dtype=np.int32))
-        return Fitted(ensemble, problem, search.reports, oob, judged)
+        return Fitted(ensemble, problem, search.reports, search.importances, oob, judged)
 
     def suits(self, layout: RowLayout, n_outputs: int, link: str) -> bool:
         blends = [self.blend, *(refit.blend for refit in self.refits)]
@@ -114,6 +114,7 @@ class Fitted(NamedTuple):
     ensemble: Ensemble
     problem: Problem  # Without the columns that turned out to be of no use.
     reports: tuple[RecipeReport, ...]
+    importances: dict[int, float]
     oob_outputs: Singles  # NaN for a row that is in every bag.
     judged_outputs: NDArray[Any]
 

@@ -29,9 +29,21 @@ class Terms:
     variances: Floats
 
     @classmethod
-    def of(cls, problem: Problem, architecture: Architecture, recipe: NetworkSettings) -> Self:
+    def of(
+        cls,
+        problem: Problem,
+        architecture: Architecture,
+        recipe: NetworkSettings,
+        detail: Floats | None = None,
+    ) -> Self:
+        """`detail` is the evidence for each rank and level of hats."""
         layout, hats = problem.layout, architecture.hat_columns
         levels = np.repeat(np.arange(len(hats)), hats)
+        hat_gains = recipe.hat_gain * 2.0 ** (-recipe.hat_decay * levels)
+        if hats and detail is not None and recipe.detail_gains:
+            least, most = recipe.detail_gains
+            evidence = np.concatenate([detail[:n, level] for level, n in enumerate(hats)])
+            hat_gains *= least * (most / least) ** evidence
         dense, categorical = np.split(layout.sources, [layout.n_dense])
         is_rank = np.arange(layout.n_dense) < len(layout.hat_levels)
         columns = np.concatenate([dense, *(dense[:n] for n in hats), categorical])
@@ -41,11 +53,7 @@ class Terms:
                 np.where(is_rank, RANK_GAIN, 1),
                 problem.dense_variances,
             ),
-            (
-                2**levels,
-                recipe.hat_gain * 2.0 ** (-recipe.hat_decay * levels),
-                np.full(len(levels), HAT_VARIANCE),
-            ),
+            (2**levels, hat_gains, np.full(len(levels), HAT_VARIANCE)),
             (
                 layout.category_rows,
                 CATEGORY_GAIN

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,9 +12,12 @@ from vmse._out_of_bag import Guess, average, guess
 from vmse._parallel import Job, Workers
 from vmse._sgd import Members, Rule, Seeds, fan_in_limits
 from vmse._table._reader import Selection
+from vmse._training._basis import rebase
+from vmse._training._detail import detail_evidence
 from vmse._training._focus import Terms
 from vmse._training._folds import draw_counts
 from vmse._training._judge import NO_JITTER, Jitter, Judge
+from vmse._training._monotone import Ramping
 from vmse._training._network_recipe import NetworkSettings
 from vmse._training._network_round import Checkpoint, Part, advance
 from vmse._training._pooled import LogPooled
@@ -22,13 +25,15 @@ from vmse._training._problem import Problem
 from vmse._training._protocols import RecipeReport
 from vmse._training._pruning import narrow_networks
 from vmse._training._screening import screen
-from vmse._training._sensitivity import sensitivities
+from vmse._training._shuffling import importances, sensitivities
 
 GROWTH = 0.4  # An early round is this share of the epochs before it.
 LEAST_GAIN = 1e-3  # A smaller relative fall in the loss does not renew the patience.
 PLATEAU_EPOCHS, PLATEAU_STEPS = 20, 100_000  # How long to wait for the first sign of learning.
 HOPELESS = 1.15  # Times the best recipe's loss.
 DAMPED_RATE = 0.04  # Damping grows with the rate up to here; beyond, it would cancel the rate.
+LEAST_RANKED, PASSES_A_COLUMN = 32, 200
+DETAIL_CELLS = 4_000_000
 HIDDEN_GAINS = {"relu": 2.4, "smooth_relu": 3.5}
 
 
@@ -39,7 +44,11 @@ class NetworkRecipe(NetworkSettings):
     def start(
         self, problem: Problem, seeds: Seeds, n_workers: int, earlier: Sequence[Any] = ()
     ) -> "NetworkLearner":
-        return NetworkLearner(problem, self, seeds, n_workers)
+        detail = None
+        if self.detail_gains and earlier:
+            detail = min(earlier, key=lambda learner: learner.recipe.hat_levels).detail
+        recipe = replace(self, basis=Ramping(self.hat_levels)) if problem.directions else self
+        return NetworkLearner(problem, recipe, seeds, n_workers, detail)
 
     def train_alone(self, problem: Problem, seeds: Seeds) -> "NetworkLearner":
         learner = self.start(problem, seeds, 1)
@@ -51,14 +60,26 @@ class NetworkRecipe(NetworkSettings):
 class NetworkLearner:
     """Its members stay cut into `n_parts`, one for each worker, until it has finished."""
 
-    def __init__(self, problem: Problem, recipe: NetworkRecipe, seeds: Seeds, n_parts: int) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        recipe: NetworkRecipe,
+        seeds: Seeds,
+        n_parts: int,
+        detail: Floats | None = None,
+    ) -> None:
         self.problem, self.recipe = problem, recipe
+        self._basis, problem = rebase(problem, recipe.basis)
         self.architecture = recipe.architecture(problem)
-        self.terms = Terms.of(problem, self.architecture, recipe)
-        self.rule = _rule(problem, recipe, self.architecture)
+        self.terms = Terms.of(problem, self.architecture, recipe, detail)
+        bounds = self._basis.bounds(self.architecture) if self._basis else None
+        self.rule = _rule(problem, recipe, self.architecture, bounds)
         self.seeds = seeds[: recipe.n_estimators]
         self.counts = draw_counts(self.seeds, problem.strata, problem.groups, recipe.bootstrap)
         priors = screen(problem, self.counts, recipe.screens)
+        if recipe.scatter:
+            rng = np.random.default_rng(self.seeds[0])
+            priors = priors * rng.lognormal(-recipe.scatter**2 / 2, recipe.scatter, priors.shape)
         parts = self._starting_members(priors).split(n_parts)
         cuts = np.cumsum([len(part) for part in parts])
         self.parts = list(map(Part, parts, np.split(priors, cuts[:-1])))
@@ -83,10 +104,14 @@ class NetworkLearner:
         # Hats and categories start at 0, so that one which never comes up has no effect.
         first = architecture.coefs(limits)[0]
         first[: architecture.n_dense] = (
-            0.3 * terms.gains[: architecture.n_dense, None] / terms.n_columns**0.5
+            self.recipe.start_gain * terms.gains[: architecture.n_dense, None] / terms.n_columns**0.5
         )
         first[architecture.n_dense :] = 0
         members = Members.start(architecture, self.seeds, self.counts, limits)
+        if self.rule.bounds is not None:
+            low, high = self.rule.bounds
+            is_outside = (members.weights < low) | (members.weights > high)
+            members.weights[:] = np.where(is_outside, -members.weights, members.weights).clip(low, high)
         members.term_rates[:] = terms.rates(priors)
         dense = architecture.coefs(members.weights)[0][:, : architecture.n_dense]
         dense *= np.minimum(priors, 1)[:, terms.columns[: architecture.n_dense], None] ** 0.5
@@ -130,6 +155,9 @@ class NetworkLearner:
             )
             weights = np.concatenate([checkpoint.averaged for checkpoint in checkpoints])
             self.networks = Networks(self.architecture, weights)
+            if self._basis:
+                architecture = self.recipe.architecture(self.problem)
+                self.networks = self._basis.fold(self.networks, architecture)
 
     def _sample_jitter(self, guesses: list[Guess], means: Singles) -> Jitter:
         """One member's distance from the mean of several, scaled to the jitter of all outputs."""
@@ -194,21 +222,41 @@ class NetworkLearner:
         self.networks = narrow_networks(
             self.networks, self.problem, problem.layout.sources.tolist()
         )
-        self.problem, self.architecture = problem, self.recipe.architecture(problem)
-        self.terms = Terms.of(problem, self.architecture, self.recipe)
+        self.problem = problem
+        vars(self).pop("relevance", None)
 
+    @cached_property
+    def detail(self) -> Floats:
+        """The evidence for sharp detail in what these networks missed."""
+        rows = slice(None, None, 1 + self.problem.training.table.size // DETAIL_CELLS)
+        training, outputs = self.problem.training.take(rows), self.oob_outputs(rows)
+        residuals = np.nan_to_num(self.problem.loss.residuals(outputs, training.targets))
+        ranks = training.inputs[:, : len(self.problem.layout.hat_levels)]
+        return detail_evidence(ranks, residuals.astype(np.float64), training.row_weights)
+
+    @cached_property
     def relevance(self) -> dict[int, float]:
         """For each column of X, roughly the variance that it gives the first layer."""
-        shares = self.terms.relevance(self.architecture.blocks[0].of(self.networks.weights))
+        terms = Terms.of(self.problem, self.networks.architecture, self.recipe)
+        shares = terms.relevance(self.networks.architecture.blocks[0].of(self.networks.weights))
         columns = np.unique(self.problem.layout.sources).tolist()
         return dict(zip(columns, shares.mean(axis=0).tolist(), strict=True))
 
     def sensitivities(self, most_columns: int) -> dict[int, float]:
         """For the most relevant columns, how far shuffling each moves the outputs."""
-        relevance = self.relevance()
-        columns = sorted(relevance, key=relevance.__getitem__)[-most_columns:]
+        columns = self._most_relevant(most_columns)
         few = Networks(self.networks.architecture, self.networks.weights[:4])
         return dict(zip(columns, sensitivities(self.problem, few, columns).tolist(), strict=True))
+
+    def importances(self, n_passes: float) -> dict[int, float]:
+        """For the most relevant columns, the loss that shuffling each adds on unseen rows."""
+        columns = self._most_relevant(max(LEAST_RANKED, int(n_passes / PASSES_A_COLUMN)))
+        losses = importances(self.problem, self.networks, self.counts, columns, n_passes)
+        return dict(zip(columns, losses.tolist(), strict=True))
+
+    def _most_relevant(self, n_columns: int) -> list[int]:
+        relevance = self.relevance
+        return sorted(relevance, key=relevance.__getitem__)[-n_columns:]
 
     def report(self, share: float) -> RecipeReport:
         recipe = self.recipe
@@ -219,20 +267,23 @@ class NetworkLearner:
         )  # fmt: skip
 
 
-def _rule(problem: Problem, recipe: NetworkRecipe, architecture: Architecture) -> Rule:
+def _rule(
+    problem: Problem, recipe: NetworkRecipe, architecture: Architecture, bounds: Singles | None
+) -> Rule:
     layout, n_rows = problem.layout, problem.training.n_rows
     sources = layout.sources[: layout.n_dense]
     sigma = recipe.sigma[sources] if isinstance(recipe.sigma, np.ndarray) else recipe.sigma
     sigmas = (sigma * layout.noise_scales).astype(np.float32)
+    usual_steps = min(n_rows // 16, 512 if bounds is None else 64)
     return Rule(
         lam=recipe.lam,
         category_dropout=recipe.category_dropout,
+        unit_dropout=recipe.unit_dropout if recipe.hidden_layer_sizes else 0.0,
         sigma=sigmas if sigmas.any() else None,
         noise_sources=sources.astype(np.int32),
         damping=min(1.0, DAMPED_RATE / recipe.learning_rate),
         **problem.loss.rule_settings,
         # A snapshot visits every weight, which must stay cheap beside the steps between two.
-        snapshot_steps=max(
-            32, min(n_rows // 16, 512), 8 * architecture.n_stored // architecture.cost
-        ),
+        snapshot_steps=max(32, usual_steps, 8 * architecture.n_stored // architecture.cost),
+        bounds=bounds,
     )

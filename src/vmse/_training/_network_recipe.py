@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from vmse._networks import Architecture, Floats
+from vmse._training._basis import BasisKind
 from vmse._training._problem import Problem
 
 
@@ -26,6 +27,12 @@ class NetworkSettings:
     focus: float = 1.0  # A column's learning rate follows its relevance to this power.
     screens: bool = False  # Good for a wide table, unless its columns matter only together.
     category_dropout: float = 0.0
+    unit_dropout: float = 0.0
+    basis: BasisKind | None = None
+    # Factors on the hats' gain without and with evidence of detail, if earlier networks give any.
+    detail_gains: tuple[float, float] | None = None
+    start_gain: float = 0.3
+    scatter: float = 0.0
     bootstrap: bool = False
     nu: float = 0.0
     sigma: float | Floats = 0.0  # In standard deviations of each column.

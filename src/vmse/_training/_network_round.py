@@ -8,6 +8,7 @@ from vmse._networks import Floats, Networks, Singles
 from vmse._out_of_bag import Guess, guess
 from vmse._parallel import Poll
 from vmse._sgd import Counts, Members, Rule, train_round
+from vmse._training._basis import rebase
 from vmse._training._focus import Terms
 from vmse._training._network_recipe import NetworkSettings
 from vmse._training._problem import Problem
@@ -40,6 +41,7 @@ def advance(
     recipe: NetworkSettings,
 ) -> Checkpoint | None:
     """Trains for an epoch at each of `rates`. None if the members diverge."""
+    _, problem = rebase(problem, recipe.basis)
     training = problem.training
     members, averaged, _, _ = train_round(
         training, poll, part.members, rule, rates, average=True, emphasis=part.brackets

@@ -1,6 +1,7 @@
 """What every learner is given: encoded rows to learn from, and the rows that judge it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -26,6 +27,8 @@ class Problem:
     training: Examples
     groups: NDArray[np.intp] | None = None
     validation: Examples | None = None
+    directions: Mapping[int, int] = field(default_factory=dict)  # 1 or -1, by constrained column.
+    output_signs: tuple[int, ...] = ()  # How outputs follow those, if not as the loss says.
 
     @cached_property
     def judged_rows(self) -> Selection:

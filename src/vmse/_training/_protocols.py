@@ -94,4 +94,4 @@ class Recipe(Protocol):
     def start(
         self, problem: Problem, seeds: Seeds, n_workers: int, earlier: Sequence[Any] = ()
     ) -> Learner:
-        """`earlier` holds the learners of networks, if those have already finished."""
+        """`earlier` holds the learners of networks that have finished, the best guide first."""

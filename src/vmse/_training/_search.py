@@ -27,6 +27,8 @@ FEW_ROWS = 300
 # share of that time.
 LEAST_SHARE, COSTLY_SHARE = 0.03, 0.1
 TRIAL_NU = 0.75
+WHITENED_LEAD = 1.25
+PASSES_A_STEP = 0.04  # Predictions spent on importances. Each costs about a third of a step.
 SAFE_RATE = 0.08
 MOST_LOST = 0.15  # Of what a safe rate learns.
 LUCK = 0.03  # Of the baseline's loss.
@@ -48,6 +50,7 @@ class Search:
     problem: Problem  # Without the columns that turned out to be of no use.
     blend: Blend
     reports: tuple[RecipeReport, ...]
+    importances: dict[int, float]  # By column of X, in any unit.
     oob_outputs: Singles  # NaN for a row that is in every bag.
     judged_outputs: NDArray[Any]
 
@@ -67,32 +70,37 @@ class Search:
                 if may_prune:
                     self._prune(networks)
                 self._train_smoothers(effort, networks)
+            n_steps = problem.training.n_rows * sum(x.epoch * len(x.seeds) for x in networks)
+            self.importances = networks[0].importances(PASSES_A_STEP * n_steps)
             self._blend()
 
     def _unexplained(self) -> float:
         return min(learner.loss for learner in self._learners) / self.problem.loss.baseline_loss
 
     def _train_networks(self, effort: Effort) -> list[NetworkLearner]:
+        """The first of them is the best guide to what each column does."""
         given = self._settings.given
-        learners = self._train([r.with_settings(given, by_user=True) for r in effort.networks])
+        recipes = [recipe.with_settings(given, by_user=True) for recipe in effort.networks]
+        learners = self._train([recipe for recipe in recipes if not recipe.detail_gains])
+        learners += self._train([recipe for recipe in recipes if recipe.detail_gains], learners)
         if given.get("learning_rate", 0) > SAFE_RATE:
             self._check_rate(effort.networks[0], next(self._seeds), given)
         is_quiet = self.problem.loss.can_be_exact and self._unexplained() < LOW_NOISE
         if effort.gaussian and is_quiet and "nu" not in given:
             best = min(learners, key=lambda learner: learner.loss).recipe
-            learners += self._train(
-                [best.with_settings({"name": f"{best.name} with nu", "nu": TRIAL_NU})]
-            )
-        return learners
+            trial = best.with_settings({"name": f"{best.name} with nu", "nu": TRIAL_NU})
+            learners += self._train([trial], learners)
+        # Shuffling a column takes whitened networks far from any row that they know.
+        return sorted(learners, key=lambda x: x.loss * (WHITENED_LEAD if x.recipe.basis else 1))
 
     def _prune(self, networks: list[NetworkLearner]) -> None:
-        problem, best = self.problem, min(networks, key=lambda learner: learner.loss)
+        problem, best = self.problem, networks[0]
         # The columns that foretell a tail may hardly show in the body.
         excess = problem.loss.excess(best.outputs, problem.judged.targets)
         if excess and np.abs(excess[0]).mean() > LEAST_MEAN * problem.loss.output_size:
             return
         columns = choose_columns(
-            problem, best.networks, best.counts, problem.judge(best.outputs), best.relevance()
+            problem, best.networks, best.counts, problem.judge(best.outputs), best.relevance
         )
         if columns is not None:
             self.problem = narrow_problem(problem, columns)
@@ -100,6 +108,8 @@ class Search:
                 learner.narrow(self.problem)
 
     def _train_smoothers(self, effort: Effort, networks: list[NetworkLearner]) -> None:
+        if self.problem.directions:  # No sign of a weight could keep a smoother monotone.
+            return
         # Where the networks found next to nothing, their metric is only what luck favoured.
         recipes = [*effort.smoothers] if self._unexplained() < MUCH_NOISE else []
         may_be_smooth = self._unexplained() < SOME_NOISE or self.problem.training.n_rows <= FEW_ROWS

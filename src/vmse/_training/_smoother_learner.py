@@ -20,6 +20,7 @@ from vmse._training._leaf import Leaf, Solution, solve_leaf
 from vmse._training._network_learner import NetworkLearner
 from vmse._training._problem import Problem
 from vmse._training._protocols import RecipeReport
+from vmse._training._whitening import whitener
 from vmse._widths import tune_widths
 
 MOST_COLUMNS = 24
@@ -41,6 +42,8 @@ class SmootherRecipe:
     leaf_rows: int = 1000
     power: float = 0.6  # A column's weight is its sensitivity to this power.
     score_share: float = 0.5
+    whitening: float = 0.0
+    highest: float = 16
 
     def with_settings(self, settings: Mapping[str, Any], by_user: bool = False) -> Self:
         return self
@@ -62,7 +65,7 @@ class SmootherLearner:
         earlier: Sequence[NetworkLearner],
     ) -> None:
         self.problem, self.recipe = problem, recipe
-        self._guides = sorted(earlier, key=lambda learner: learner.loss)[:2]
+        self._guides = earlier[:2]
         training = problem.training
         depth = max(ceil(log2(min(training.n_rows / recipe.leaf_rows, MOST_LEAVES))), 0)
         rows = _draw_rows(problem, recipe.leaf_rows << depth, rng)
@@ -72,8 +75,13 @@ class SmootherLearner:
 
         self._metric, self._ridge = self._measure(inputs, targets, weights, rng)
         points = self._metric.points(inputs)
+        self._mix = np.eye(points.shape[1] + 1)
+        if recipe.whitening:
+            centred = points - points.mean(axis=0)
+            self._mix[:-1, :-1] = whitener(centred, 1e-2, recipe.whitening) * centred.std(axis=0)
+        mixed = points @ self._mix[:-1, :-1]
         self._n_tuned = points.shape[1] * (recipe.kernel == "gaussian")
-        self._tree = Tree.fit(points, depth, rng)
+        self._tree = Tree(Tree.fit(mixed, depth, rng).cuts @ self._mix.T)
         leaves = self._tree.leaves(points)
         self._rows, self._leaves = [], []
         for leaf in range(self._tree.n_leaves):
@@ -83,7 +91,7 @@ class SmootherLearner:
             groups = problem.groups_of(rows[own])
             self._leaves.append(Leaf(points[own], targets[own], weights[own], groups))
         self._waiting = [k for k in rng.permutation(len(self._rows)).tolist() if len(self._rows[k])]
-        self._waves, self._amplitudes = self._draw_features(points, rng)
+        self._waves, self._amplitudes = self._draw_features(mixed, rng)
         self._solutions: dict[int, Solution] = {}
         self._gain = 1.0
         self.loss, self.jitter = np.inf, NO_JITTER
@@ -95,13 +103,13 @@ class SmootherLearner:
             FEATURES_A_ROW * max(map(len, self._rows)),
             MOST_WEIGHTS // len(self._rows) // self.problem.loss.n_outputs,
         )
-        leaf_width = np.median([mean_distance(self._leaves[k].points, 2) for k in self._waiting])
+        leaf_width = np.median([mean_distance(self._leaves[k].points @ self._mix[:-1, :-1], 2) for k in self._waiting])
         leaf_width = max(leaf_width, 0.05 * mean_distance(points, 2))
         frequencies, amplitudes = draw_spectrum(
-            self.recipe.kernel, points, leaf_width, max(most, LEAST_FEATURES), rng
+            self.recipe.kernel, points, leaf_width * 16 / self.recipe.highest, max(most, LEAST_FEATURES), rng
         )
         dtype = np.float64 if self._ridge < PRECISE_RIDGE else np.float32
-        return Waves(frequencies.astype(dtype)), amplitudes
+        return Waves((self._mix @ frequencies).astype(dtype)), amplitudes
 
     def _measure(
         self, inputs: Singles, targets: Floats, weights: Floats, rng: np.random.Generator

@@ -75,10 +75,11 @@ class Tail:
         if not len(sides):
             return None, added
         sizes, outputs = sizes[:, sides], sides % excess.shape[1]
-        networks, odds = _learn_odds(problem, sizes, weights, seeds)
+        signs = np.where(sides == outputs, 1, -1)
+        networks, odds = _learn_odds(problem, sizes, signs, weights, seeds)
         steps = [_steps(odds[:, j], sizes[:, j], weights) for j in range(len(sides))]
         edges, heights = map(np.array, zip(*steps, strict=True))
-        heights[sides != outputs] *= -1
+        heights *= signs[:, None]
         tail = cls(networks, outputs.astype(np.int64), edges, heights)
         tail._add(odds, 1.0, added)
         return tail, added
@@ -101,7 +102,7 @@ def _odds(outputs: Floats) -> Floats:
 
 
 def _learn_odds(
-    problem: Problem, sizes: Floats, weights: Floats, seeds: Seeds
+    problem: Problem, sizes: Floats, signs: NDArray[np.intp], weights: Floats, seeds: Seeds
 ) -> tuple[Networks, Floats]:
     """Sets rows in proportion to their excess against ordinary ones, and then scores every row."""
     training, rng = problem.training, np.random.default_rng(seeds[0])
@@ -118,7 +119,8 @@ def _learn_odds(
     units = np.arange(training.n_rows) if problem.groups is None else problem.groups
     examples = Examples.of(training.inputs[rows], labels, pulls)
     groups = np.unique(units[rows], return_inverse=True)[1]
-    own = Problem(problem.layout, CrossEntropy(labels, pulls), examples, groups)
+    loss = CrossEntropy(labels, pulls)
+    own = Problem(problem.layout, loss, examples, groups, None, problem.directions, (0, *signs))
     learner = HELPER.train_alone(own, seeds)
 
     judges = rng.integers(len(learner.counts), size=units.max() + 1)

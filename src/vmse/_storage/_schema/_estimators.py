@@ -32,12 +32,13 @@ from vmse._training._tail import Tail
 
 PREDICTORS = [Networks, LogPooled, Smoother]
 CALIBRATIONS = [TargetScale, LogScale, ClassCalibration]
-_FITTED = {"model": Model, "recipes": Many(RecipeReport), "oob": FLOATS, "oob_score": float}
+_FITTED = {"model": Model, "recipes": Many(RecipeReport), "oob": FLOATS, "oob_score": float, "importances": [FLOATS, NONE]}
 _ATTRIBUTES = {
     "model": "_model",
     "recipes": "recipes_",
     "oob": "oob_prediction_",
     "oob_score": "oob_score_",
+    "importances": "_importances",
     "classes": "classes_",
 }
 
@@ -145,6 +146,7 @@ def _estimator_from_1(
         recipes=old["recipes_"],
         oob=old["oob_prediction_"],
         oob_score=old["oob_score_"],
+        importances=None,
         **estimator_fields(old),
         **others,
     )
