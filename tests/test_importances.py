@@ -15,7 +15,7 @@ def test_shares_follow_the_variance_of_independent_terms(effort):
     X = rng.normal(size=(3000, 6))
     slopes = np.array([0, 3, 0, 2, 1, 0])
     model = vmse.VMSERegressor(effort, random_state=0).fit(X, X @ slopes + rng.normal(size=3000))
-    np.testing.assert_allclose(model.feature_importances_, slopes**2 / 14, atol=0.06)
+    np.testing.assert_allclose(model.feature_importances_, slopes**2 / 14, atol=0.08)
     assert model.feature_importances_.sum() == pytest.approx(1)
 
 

@@ -5,12 +5,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import vmse
-from vmse._networks import Examples, Networks
-from vmse._sgd import Members, draw_seeds, fan_in_limits
-from vmse._training import _efforts
-from vmse._training._basis import rebase
-from vmse._training._monotone import Ramping
-from vmse._training._whitening import Whitening
 
 ROUNDING = 1e-5  # Of the target's spread.
 
@@ -139,5 +133,3 @@ def test_three_classes_are_refused():
     X, _ = contrary_table(0, 60)
     with pytest.raises(ValueError, match="two classes, but y has 3"):
         vmse.VMSEClassifier("fast", monotonic_cst=SIGNS).fit(X, np.arange(60) % 3)
-
-

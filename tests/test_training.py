@@ -10,24 +10,23 @@ from scipy import optimize, special, stats
 
 import vmse
 from vmse._losses import CrossEntropy, SquaredError
+from vmse._networks import Examples, Networks
 from vmse._out_of_bag import Guess, average
 from vmse._parallel import carry_on
-from vmse._sgd import draw_seeds
+from vmse._sgd import Members, draw_seeds, fan_in_limits
 from vmse._table._encoder import Encoder
 from vmse._table._reader import Table
 from vmse._table._scales import Scales
 from vmse._training import _efforts
+from vmse._training._basis import rebase
 from vmse._training._blend import choose_shares
 from vmse._training._folds import draw_counts
 from vmse._training._judge import NO_JITTER, Jitter, Judge
-from vmse._training._network_round import vmse_brackets
-from vmse._training._basis import rebase
 from vmse._training._monotone import Ramping
-from vmse._training._whitening import Whitening
-from vmse._sgd import Members, fan_in_limits
-from vmse._networks import Examples, Networks
+from vmse._training._network_round import vmse_brackets
 from vmse._training._problem import Problem
 from vmse._training._pruning import narrow_examples, narrow_networks
+from vmse._training._whitening import Whitening
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(2000, 4))

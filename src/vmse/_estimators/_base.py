@@ -18,8 +18,8 @@ from vmse._checks import (
     check_sigma,
     is_auto,
 )
-from vmse._estimators._inspection import Inspection
 from vmse._estimators._constraints import read_directions
+from vmse._estimators._inspection import Inspection
 from vmse._estimators._rows import Observed, Rows
 from vmse._inspect._background import summarise
 from vmse._losses import Loss

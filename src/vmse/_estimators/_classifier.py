@@ -46,7 +46,8 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
     class_weight : dict, "balanced" or None, default=None
         Multiplies `sample_weight`. Probabilities then describe the reweighted classes.
     monotonic_cst : dict by column name or position, or one entry a column, default=None
-        1 if the second of two classes' probability never falls as a column rises, -1 if it never rises, or 0.
+        For two classes: 1 if the second never grows less likely as a column rises, -1 if never
+        more likely, or 0.
     n_jobs : int or None, default=-1
         Threads, counted as in joblib. It never changes the result.
     random_state : int, NumPy generator or None, default=None
@@ -97,6 +98,7 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
         bootstrap: bool = False,
         categorical_features: Iterable[Any] | None = None,
         class_weight: Mapping[Any, float] | str | None = None,
+        monotonic_cst: Mapping[Any, int] | ArrayLike | None = None,
         n_jobs: int | None = -1,
         random_state: Seed = None,
         verbose: bool = False,
@@ -104,8 +106,8 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
         super().__init__(
             effort, n_estimators=n_estimators, hidden_layer_sizes=hidden_layer_sizes, nu=nu,
             sigma=sigma, lam=lam, learning_rate=learning_rate, max_epochs=max_epochs,
-            bootstrap=bootstrap, categorical_features=categorical_features, n_jobs=n_jobs,
-            random_state=random_state, verbose=verbose,
+            bootstrap=bootstrap, categorical_features=categorical_features,
+            monotonic_cst=monotonic_cst, n_jobs=n_jobs, random_state=random_state, verbose=verbose,
         )  # fmt: skip
         self.class_weight = class_weight
 

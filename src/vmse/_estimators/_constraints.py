@@ -24,8 +24,8 @@ def read_directions(given: Any, table: Table, encoder: Encoder, loss: Loss) -> d
         pairs = list(enumerate(given))
     else:
         raise ValueError(
-            f"monotonic_cst must be a dict by column name or position, or a list with an entry for each "
-            f"of the {table.n_columns} columns; got {given!r}."
+            "monotonic_cst must be a dict by column name or position, or a list with an entry "
+            f"for each of the {table.n_columns} columns; got {given!r}."
         )
     if len(dict(pairs)) < len(pairs):
         raise ValueError(f"monotonic_cst names one column twice: {given!r}.")

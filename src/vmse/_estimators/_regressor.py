@@ -108,8 +108,8 @@ class VMSERegressor(RegressorMixin, TableEstimator):
         super().__init__(
             effort, n_estimators=n_estimators, hidden_layer_sizes=hidden_layer_sizes, nu=nu,
             sigma=sigma, lam=lam, learning_rate=learning_rate, max_epochs=max_epochs,
-            bootstrap=bootstrap, categorical_features=categorical_features, n_jobs=n_jobs,
-            random_state=random_state, verbose=verbose,
+            bootstrap=bootstrap, categorical_features=categorical_features,
+            monotonic_cst=monotonic_cst, n_jobs=n_jobs, random_state=random_state, verbose=verbose,
         )  # fmt: skip
         self.loss = loss
         self.power = power

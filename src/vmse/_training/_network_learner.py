@@ -79,7 +79,7 @@ class NetworkLearner:
         priors = screen(problem, self.counts, recipe.screens)
         if recipe.scatter:
             rng = np.random.default_rng(self.seeds[0])
-            priors = priors * rng.lognormal(-recipe.scatter**2 / 2, recipe.scatter, priors.shape)
+            priors = priors * rng.lognormal(-(recipe.scatter**2) / 2, recipe.scatter, priors.shape)
         parts = self._starting_members(priors).split(n_parts)
         cuts = np.cumsum([len(part) for part in parts])
         self.parts = list(map(Part, parts, np.split(priors, cuts[:-1])))
@@ -104,14 +104,18 @@ class NetworkLearner:
         # Hats and categories start at 0, so that one which never comes up has no effect.
         first = architecture.coefs(limits)[0]
         first[: architecture.n_dense] = (
-            self.recipe.start_gain * terms.gains[: architecture.n_dense, None] / terms.n_columns**0.5
+            self.recipe.start_gain
+            * terms.gains[: architecture.n_dense, None]
+            / terms.n_columns**0.5
         )
         first[architecture.n_dense :] = 0
         members = Members.start(architecture, self.seeds, self.counts, limits)
         if self.rule.bounds is not None:
             low, high = self.rule.bounds
             is_outside = (members.weights < low) | (members.weights > high)
-            members.weights[:] = np.where(is_outside, -members.weights, members.weights).clip(low, high)
+            members.weights[:] = np.where(is_outside, -members.weights, members.weights).clip(
+                low, high
+            )
         members.term_rates[:] = terms.rates(priors)
         dense = architecture.coefs(members.weights)[0][:, : architecture.n_dense]
         dense *= np.minimum(priors, 1)[:, terms.columns[: architecture.n_dense], None] ** 0.5

@@ -27,7 +27,9 @@ def importances(
     """The loss that shuffling each column adds on unseen rows, for about `n_passes` predictions."""
     judged, rng = problem.judged, np.random.default_rng(0)
     unseen = problem.unseen(counts[:MOST_MEMBERS])
-    most = min(MOST_CELLS / len(columns) / (judged.table.shape[1] + problem.loss.n_outputs), MOST_ROWS)
+    most = min(
+        MOST_CELLS / len(columns) / (judged.table.shape[1] + problem.loss.n_outputs), MOST_ROWS
+    )
     size = int(max(min(n_passes / len(columns) / len(unseen), most), LEAST_ROWS))
     outputs, chosen = [], []
     for member, own in enumerate(unseen):
@@ -37,7 +39,9 @@ def importances(
         rows = np.resize(rng.permutation(candidates), size)
         partners = problem.training.inputs[rng.integers(problem.training.n_rows, size=size)]
         inputs = judged.inputs[rows]
-        outputs.append(_shuffled_outputs(problem, networks.member(member), inputs, partners, columns))
+        outputs.append(
+            _shuffled_outputs(problem, networks.member(member), inputs, partners, columns)
+        )
         chosen.append(rows)
     rows, trials = np.concatenate(chosen), np.hstack(outputs)
     targets = np.tile(judged.targets[rows], (len(trials), 1))
@@ -49,7 +53,7 @@ def importances(
 def _shuffled_outputs(
     problem: Problem, networks: Networks, inputs: Singles, partners: Singles, columns: list[int]
 ) -> Floats:
-    """For the rows as they are, and with each column from their partners: (trials, rows, outputs)."""
+    """As the rows are, and then with each column from their partners: (trials, rows, outputs)."""
     sources = problem.layout.sources
     examples = Examples.zeros((1 + len(columns)) * len(inputs), len(sources))
     trials = examples.table.reshape(1 + len(columns), *inputs.shape)

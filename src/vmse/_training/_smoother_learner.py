@@ -103,10 +103,16 @@ class SmootherLearner:
             FEATURES_A_ROW * max(map(len, self._rows)),
             MOST_WEIGHTS // len(self._rows) // self.problem.loss.n_outputs,
         )
-        leaf_width = np.median([mean_distance(self._leaves[k].points @ self._mix[:-1, :-1], 2) for k in self._waiting])
+        leaf_width = np.median(
+            [mean_distance(self._leaves[k].points @ self._mix[:-1, :-1], 2) for k in self._waiting]
+        )
         leaf_width = max(leaf_width, 0.05 * mean_distance(points, 2))
         frequencies, amplitudes = draw_spectrum(
-            self.recipe.kernel, points, leaf_width * 16 / self.recipe.highest, max(most, LEAST_FEATURES), rng
+            self.recipe.kernel,
+            points,
+            leaf_width * 16 / self.recipe.highest,
+            max(most, LEAST_FEATURES),
+            rng,
         )
         dtype = np.float64 if self._ridge < PRECISE_RIDGE else np.float32
         return Waves((self._mix @ frequencies).astype(dtype)), amplitudes

@@ -3,7 +3,7 @@
 Each function draws on `ax`, or on a new figure if that is None, and returns the `Axes`.
 """
 
-from vmse.plot._columns import contributions
+from vmse.plot._columns import contributions, importances
 from vmse.plot._errors import error_distribution
 from vmse.plot._smoother import smoother
 from vmse.plot._training import learning_curves, score_by_members
@@ -12,6 +12,7 @@ from vmse.plot._uncertainty import intervals
 __all__ = [
     "contributions",
     "error_distribution",
+    "importances",
     "intervals",
     "learning_curves",
     "score_by_members",
