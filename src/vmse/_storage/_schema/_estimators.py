@@ -32,7 +32,13 @@ from vmse._training._tail import Tail
 
 PREDICTORS = [Networks, LogPooled, Smoother]
 CALIBRATIONS = [TargetScale, LogScale, ClassCalibration]
-_FITTED = {"model": Model, "recipes": Many(RecipeReport), "oob": FLOATS, "oob_score": float, "importances": [FLOATS, NONE]}
+_FITTED = {
+    "model": Model,
+    "recipes": Many(RecipeReport),
+    "oob": FLOATS,
+    "oob_score": float,
+    "importances": [FLOATS, NONE],
+}
 _ATTRIBUTES = {
     "model": "_model",
     "recipes": "recipes_",
