@@ -17,7 +17,7 @@ cdef inline Activated activated(Activation activation, vec z) noexcept nogil:
     cdef vec y, gate
     if activation == SMOOTH_RELU:  # ReLU, with a parabola between -1 and 1.
         gate = clamp(z * splat(0.5) + splat(0.5), 0, 1)
-        return Activated(if_less(gate, splat(1), gate * gate, z), gate)
+        return Activated(vmax(z, gate * gate), gate)
     if activation == RELU:
         return Activated(vmax(splat(0), z), if_less(splat(0), z, splat(1), splat(0)))
     if activation == LOGISTIC:

@@ -1,7 +1,7 @@
 """Elementary functions of vectors. The polynomials are Chebyshev fits."""
 
 from vmse._kernel._vec cimport (
-    from_bits, splat, splat_bits, to_bits, to_float, uvec, vec, vmax, vmin,
+    from_bits, multiply_add, splat, splat_bits, to_bits, to_float, uvec, vec, vmax, vmin,
 )
 
 cdef enum:
@@ -33,7 +33,14 @@ cdef inline vec exp(vec x) noexcept nogil:
 
 
 cdef inline vec logistic(vec x) noexcept nogil:
-    return splat(1) / (splat(1) + exp(-x))
+    """To 3e-7. It divides anyway, so its exponential is a fraction, which needs fewer terms."""
+    cdef vec power = clamp(x * splat(-1.44269504), -100, 100)
+    cdef vec rounded = power + splat(ROUNDER + 127)  # With the bias of a float's exponent.
+    cdef vec t = power - (rounded - splat(ROUNDER + 127))
+    cdef vec even = multiply_add(t * t, splat(0.039937527), splat(1))
+    cdef vec above = multiply_add(t, splat(0.346571423), even)
+    cdef vec below = multiply_add(t, splat(-0.346571423), even)
+    return below / multiply_add(from_bits(to_bits(rounded) << splat_bits(23)), above, below)
 
 
 cdef inline vec cosine_of_turns(vec x) noexcept nogil:

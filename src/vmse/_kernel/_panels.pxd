@@ -53,9 +53,8 @@ cdef inline void multiply_tile(
             weights = <const vec*>(panel + batch.knots[row * stride + i])
             factor = splat(batch.fractions[row * stride + i])
             for k in range(width):
-                sums[2 * row + k] = sums[2 * row + k] + multiply_add(
-                    factor, weights[2 + k] - weights[k], weights[k]
-                )
+                sums[2 * row + k] = multiply_add(splat(1) - factor, weights[k], sums[2 * row + k])
+                sums[2 * row + k] = multiply_add(factor, weights[2 + k], sums[2 * row + k])
     for i in range(start, start + batch.n_categorical):
         for row in range(height):
             weights = <const vec*>(panel + batch.categories[row * stride + i])

@@ -12,15 +12,15 @@ from vmse._kernel._links cimport Link, apply_link
 from vmse._kernel._lookups cimport category_rows, rank_as_share
 from vmse._kernel._panels cimport Batch, Panels, dense_batch, multiply
 from vmse._kernel._vec cimport (
-    FLUSH_SUBNORMALS, LANES, get_float_mode, set_float_mode, splat, splat_bits, to_float,
-    to_integer, uvec, vec,
+    FLUSH_SUBNORMALS, LANES, get_float_mode, prefetch, set_float_mode, splat, splat_bits,
+    to_float, to_integer, uvec, vec,
 )
 
 cdef enum:
     # Rows go through the layers together: whole tiles and whole vectors on every level.
     BATCH_ROWS = 48
-    # Members take turns on this many floats of inputs, which leaves most of L2 to their weights.
-    BLOCK_FLOATS = 65_536
+    # Members take turns on this many floats of inputs, over which their weights load once.
+    BLOCK_FLOATS = 262_144
     # The last hidden layer is made and used this many vectors at a time, so it stays in L1.
     CHUNK_VECS = 8
 
@@ -245,6 +245,9 @@ cdef class Predictor(Memory):
             self.read_row(request.examples + request.rows[row] * request.width,
                           scratch.inputs + (row - start) * row_vecs)
         for member in range(self.n_members):
+            if (stop - start) * self.n_ranks > self.first_category:
+                # The rows will need most knots, and those load faster in order than at random.
+                self.prefetch_knots(member)
             for row from start <= row < stop by BATCH_ROWS:
                 batch = self.first_batch(
                     scratch.inputs + (row - start) * row_vecs, min(stop - row, BATCH_ROWS)
@@ -258,6 +261,14 @@ cdef class Predictor(Memory):
                     self.add_few_outputs(member, &batch, scratch, request, row)
                 else:
                     self.add_many_outputs(member, &batch, scratch, request, row)
+
+    cdef void prefetch_knots(self, Py_ssize_t member) noexcept nogil:
+        cdef const float* panel = self.member(member)
+        cdef Py_ssize_t _panel, i
+        for _panel in range((self.layers.n_vecs + 1) // 2):
+            for i from 0 <= i < self.first_category * 2 * LANES by PADDING:
+                prefetch(panel + i)
+            panel += self.layers.panel_size
 
     cdef void net_inputs(
         self, Py_ssize_t member, Py_ssize_t depth, const Batch* batch,
