@@ -7,6 +7,7 @@ from scipy.special import expit, ndtri, softmax
 
 WEIGHTS, BOOTSTRAP, ORDER, NOISE = range(4)
 DROPOUT_KEYS, ROUNDING_KEYS = -2, -(10**9)
+THINNING_KEY, THINNING_MEMORY = -5 * 10**8, 128
 MASK_KEYS, N_MASK_OFFSETS = -2 * 10**9, 512
 
 
@@ -113,6 +114,21 @@ def layers_of(architecture, weights):
     )
 
 
+class Thinning:
+    """Gives the factor on each of an epoch's steps, from the step's size. 0 skips it."""
+
+    def __init__(self, seed, epoch, strength):
+        self.seed = splitmix(splitmix(seed, NOISE + 2 * epoch), THINNING_KEY)
+        self.strength, self.step, self.mean_square = strength, 0, 0
+
+    def __call__(self, size):
+        threshold = self.strength * self.mean_square**0.5
+        chance = splitmix(self.seed, self.step) / 2**64
+        self.step += 1
+        self.mean_square += (size**2 - self.mean_square) / THINNING_MEMORY
+        return max(threshold / size, 1) if size > chance * threshold else 0
+
+
 def descent(link, rule, e, output):
     if link == "logistic":
         return e * output * (1 - output)
@@ -145,7 +161,7 @@ def train(members, index, X, Y, rule, rates):
         keys = ROUNDING_KEYS - np.arange(shape.n_outputs)
         chances = epoch_uniforms(seed, epoch, len(order), keys)
         masks = epoch_masks(seed, epoch, len(order), shape.layer_sizes[0], rule.unit_dropout)
-        squares = []
+        squares, thinning = [], Thinning(seed, epoch, rule.thinning)
         steps = zip(order, noise, kept, chances, masks, strict=True)
         for row, eta, categories, chance, mask in steps:
             if squares and len(squares) % rule.snapshot_steps == 0:
@@ -158,10 +174,11 @@ def train(members, index, X, Y, rule, rates):
             bracket = 1 + 2 * rule.nu * (e**2 - mse[-1]) if mse else 1
             delta = descent(shape.output, rule, e, noisy) * bracket
             delta = np.clip(delta, -(rule.clip or np.inf), rule.clip or np.inf)
+            factor = thinning(np.abs(delta).max())
             if np.abs(delta).max() < rule.negligible:
                 continue
             raised = np.sign(delta) * rule.least_step * (chance * rule.least_step < np.abs(delta))
-            delta = np.where(np.abs(delta) < rule.least_step, raised, delta)
+            delta = np.where(np.abs(delta) < rule.least_step, raised, delta) * factor
             step = rate * (1 if shape.output in ("softmax", "exp") else 2) / max(1, rule.lam)
             delta *= step / (1 + rule.damping * step * (1 + inputs[-1] @ inputs[-1]))
             inputs[0] = x * members.term_rates[index, terms]

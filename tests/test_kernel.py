@@ -16,6 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
+from scipy.special import expit
 from sklearn.metrics import mean_tweedie_deviance
 
 from vmse import _kernel
@@ -257,6 +258,32 @@ def test_bounds_are_refused_where_they_cannot_hold():
             train(examples, start(architecture, 1, N_ROWS), rule, [0.1])
 
 
+@pytest.mark.parametrize("n_outputs", [1, 2, 20])
+@pytest.mark.parametrize("hidden", [(), (32, 32), (64, 7)])
+def test_thinned_steps_follow_the_reference(level, hidden, n_outputs):
+    output = "identity" if n_outputs == 1 else "softmax"
+    shape = Architecture(3, hidden, n_outputs, "smooth_relu", output, (2, 2), 1, 3)
+    X, Y = random_rows(shape, 60), make_data(3, n_outputs, 60)[1]
+    members = start(shape, 3, 60)
+    rule = Rule(thinning=3.0, negligible=0.05, least_step=0.03, damping=1.0, snapshot_steps=25)
+    trained = train(Examples.of(X, Y), members, rule, [0.03] * 2)
+    assert_follows(trained, 1, reference.train(members, 1, X, Y, rule, [0.03] * 2))
+
+
+def test_thinning_skips_small_steps_and_leaves_their_mean_alone(level):
+    # Each row has a category, and so a weight, of its own, which sums that row's steps.
+    targets = np.tile([-2, -0.3, 0, 0.1, 0.5, 1], 500)
+    shape = Architecture(0, (), 1, "relu", "identity", (), 1, 3000)
+    examples = Examples.of(np.arange(3000)[:, None], targets[:, None])
+    limits = 0 * fan_in_limits(shape)
+    members = Members.start(shape, draw_seeds(0, 20), np.ones((20, 3000), "u1"), limits)
+    trained = train(examples, members, Rule(thinning=1.0), [1e-9])
+    steps = shape.coefs(trained.averaged)[0].reshape(-1, 6) / 2e-9
+    assert_allclose(steps.mean(axis=0), targets[:6], atol=0.015)
+    kept = np.minimum(np.abs(targets[:6]) / np.mean(targets**2) ** 0.5, 1)
+    assert_allclose((np.abs(steps) > 1e-3).mean(axis=0), kept, atol=0.05)
+
+
 def test_rounding_leaves_the_mean_step_alone(level):
     targets = np.linspace(-0.15, 0.15, 20)
     examples = Examples.of(np.zeros((1000, 1)), np.tile(targets, (1000, 1)))
@@ -275,7 +302,7 @@ def test_a_member_does_not_depend_on_those_that_train_beside_it(level, lam):
     members = start(shape, 7, 90)
     for member, n_left_out in enumerate([0, 1, 30, 2, 2, 80, 11]):
         members.counts[member, :n_left_out] = 0
-    extras = {"negligible": 0.2, "snapshot_steps": 15, "category_dropout": 0.2}
+    extras = {"negligible": 0.2, "snapshot_steps": 15, "category_dropout": 0.2, "thinning": 2}
     rule = make_rule(3, 0.5, 0.1, lam, tol=0.002, patience=2, **extras)
     together = train(examples, members, rule, [0.05] * 8, average=True)
     for n_parts in 3, 7:
@@ -390,6 +417,15 @@ def test_predictions_follow_the_reference_whatever_the_batch(level, shape):
     if shape.hidden_layer_sizes:
         hidden = np.split(networks.hidden(examples, rows), 3, axis=1)[2]
         assert_allclose(hidden, [inputs[-1] for _, inputs, _ in passes], atol=1e-5)
+
+
+def test_the_logistic_is_accurate_and_bounded(level):
+    shape = Architecture(1, (), 1, "relu", "logistic")
+    networks = Networks.from_layers(shape, [np.ones((1, 1, 1))], [np.zeros((1, 1))])
+    z = np.append(np.linspace(-40, 40, 100_003), [-3e38, 3e38]).astype(np.float32)[:, None]
+    values = networks.predict(Examples.of(z), np.arange(len(z), dtype="i4"))
+    assert_allclose(values, expit(z.astype(float)), rtol=0, atol=3e-7)
+    assert 0 < values.min() < values.max() <= 1
 
 
 def test_the_cosine_is_accurate_and_bounded(level):

@@ -9,6 +9,7 @@ Each part is a function of its own, which compiles its `_as` twin for each layou
 In one large function the compiler would keep the inner loops' counters in memory.
 """
 
+from libc.math cimport sqrtf
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 
 from vmse._kernel._dots cimport dot_rows
@@ -40,6 +41,7 @@ cdef enum:
     N_EXAMPLES = 4  # At hand: two whose updates are owed, and two to sum for.
     PREFETCH_DISTANCE = 4
     N_MASK_OFFSETS = 512
+    THINNING_MEMORY = 128  # In steps.
 
 
 cdef struct Learner:
@@ -56,6 +58,8 @@ cdef struct Learner:
     vec* sum_e4
     vec* clean_output
     uvec* rounding_keys
+    float thinning, mean_square  # The latter is of the recent steps' sizes.
+    uint64_t thinning_seed
     Terms steps  # The outputs that rounding leaves to update.
     # A value per dense input.
     vec* sigma
@@ -186,6 +190,7 @@ cdef inline bint set_output_delta(
     cdef const Example* example = example_of(learner, index)
     cdef vec rate = learner.rate[0], largest = splat(0)
     cdef vec norm, output, f, e, e2, step
+    cdef float size
     cdef Py_ssize_t k
     if learner.damping:
         norm = splat(1) + inner_product(inputs, inputs, top.n_inputs, layout)  # With the bias.
@@ -206,9 +211,26 @@ cdef inline bint set_output_delta(
         if learner.least_step:
             step = rounded(step, learner.least_step, uniform(learner.rounding_keys[k], index))
         top.delta[k] = step * rate
-    if layout == MEMBERS or not learner.negligible:
+    if layout == MEMBERS or not (learner.negligible or learner.thinning):
         return True
-    return not first_lane(max_lanes(largest, top.n_units)) < learner.negligible
+    size = first_lane(max_lanes(largest, top.n_units))
+    if learner.thinning:
+        return survives_thinning(learner, index, size, top) & (not size < learner.negligible)
+    return not size < learner.negligible
+
+
+cdef inline bint survives_thinning(
+    Learner* learner, uint32_t step, float size, Layer top
+) noexcept nogil:
+    """A small step is skipped or raised to the threshold, at random, so its mean is unchanged."""
+    cdef float threshold = learner.thinning * sqrtf(learner.mean_square)
+    cdef float chance = to_unit(draw(learner.thinning_seed, step))
+    cdef vec factor = vmax(splat(threshold) / splat(size), splat(1))
+    cdef Py_ssize_t k
+    learner.mean_square += (size * size - learner.mean_square) / <float>THINNING_MEMORY
+    for k in range(top.n_vecs):
+        top.delta[k] = top.delta[k] * factor
+    return not size <= chance * threshold
 
 
 cdef inline vec rounded(vec step, float least, vec chance) noexcept nogil:
@@ -271,10 +293,12 @@ cdef void descend_from(const Network* net, Layer* layer) noexcept nogil:
 
 cdef inline void add_to_backlog(Learner* learner, uint32_t step) noexcept nogil:
     cdef Terms* terms = &example_of(learner, step).terms
+    cdef vec* values = terms.values
+    cdef const vec* rates = learner.term_rates
     cdef Py_ssize_t j
     if learner.backlog.owes_last and learner.has_term_rates:
         for j in range(learner.net.layers.n_input_vecs):
-            terms.values[j] = terms.values[j] * learner.term_rates[j]
+            values[j] = values[j] * rates[j]
     learner.backlog.earlier, learner.backlog.last = learner.backlog.last, terms
 
 
@@ -292,13 +316,11 @@ cdef inline void forward(
             &example.clean_terms if is_clean else &example.terms,
             &example.terms if is_clean else &example_of(learner, step + 1).terms,
         )
-    for depth in range(learners[0].net.n_layers - 1):
-        for team in range(n_teams if depth else 0):
-            sum_layer_below(learners[team].net, learners[team].net.layers + depth)
+        if learner.unit_dropout and not is_clean:
+            drop_units(learner, step)
+    for depth in range(1, learners[0].net.n_layers - 1):
         for team in range(n_teams):
-            activate_layer(learners[team].net, learners[team].net.layers + depth)
-            if learners[team].unit_dropout and depth == 0 and not is_clean:
-                drop_units(learners[team], step)
+            ascend_to(learners[team].net, learners[team].net.layers + depth)
     for team in range(n_teams):
         judge(learners[team], step, is_clean)
 

@@ -38,6 +38,9 @@ class Rule:
     # An output's smaller step becomes 0 or this size, at random and without bias. Only the outputs
     # that keep a step are then updated, which pays with many classes.
     least_step: float = 0.0
+    # A step smaller than this many times the recent steps' root mean square is skipped or raised
+    # to that size, at random and without bias. It is for members that are not in teams.
+    thinning: float = 0.0
     # The exp link learns by Tweedie's deviance of this power: 1 is Poisson's, and 2 Gamma's.
     power: float = 1.0
     # If not 0, the identity link learns by absolute error: e becomes e / max(|e|, softness).
@@ -166,8 +169,8 @@ def train_round(
     """
     if members.architecture.activation == "cosine":
         raise ValueError("Networks of cosine units only predict.")
-    if members.architecture.in_teams and rule.bounds is not None:
-        raise ValueError("Members in teams cannot have bounds.")
+    if members.architecture.in_teams and (rule.bounds is not None or rule.thinning):
+        raise ValueError("Members in teams cannot have bounds or thinning.")
     if members.architecture.in_teams and rule.unit_dropout:
         raise ValueError("Members in teams cannot have unit_dropout.")
     weights = aligned_copy(members.weights)

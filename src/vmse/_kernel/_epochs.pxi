@@ -8,8 +8,8 @@ from libc.string cimport memset
 from vmse._kernel._layouts cimport confine
 from vmse._kernel._links cimport Loss, rate_factor
 from vmse._kernel._random cimport (
-    DROPOUT_KEYS, MASK_KEYS, NOISE, ORDER, ROUNDING_KEYS, draw, list_rows, sample_by_weight,
-    shuffle, to_unit,
+    DROPOUT_KEYS, MASK_KEYS, NOISE, ORDER, ROUNDING_KEYS, THINNING_KEY, draw, list_rows,
+    sample_by_weight, shuffle, to_unit,
 )
 from vmse._kernel._vec cimport FLUSH_SUBNORMALS, LANES, get_float_mode, set_float_mode, uvec
 
@@ -72,6 +72,7 @@ cdef class Trainer(Memory):
         require(0 <= rule.category_dropout < 1, "category_dropout")
         require(0 <= rule.unit_dropout < 1, "unit_dropout")
         require(self.team_size == 1 or not rule.unit_dropout, "unit_dropout")
+        require(self.team_size == 1 or not rule.thinning, "thinning")
         if rule.sigma is not None:
             require(len(rule.sigma) == len(rule.noise_sources) == team.net.n_dense, "sigma")
             self.noise_sources = rule.noise_sources
@@ -93,6 +94,7 @@ cdef class Trainer(Memory):
         cdef Py_ssize_t n_outputs = net.top.n_units, n_terms = net.layers.n_inputs
         learner.net = net
         learner.lam, learner.clip, learner.damping = rule.lam, rule.clip, rule.damping
+        learner.thinning = rule.thinning
         learner.loss = Loss(rule.power, rule.softness)
         learner.negligible, learner.least_step = rule.negligible, rule.least_step
         learner.category_dropout = rule.category_dropout if net.n_categorical else 0
@@ -241,6 +243,7 @@ cdef class Trainer(Memory):
             (<uint32_t*>learner.dropout_keys)[k] = draw(seed, DROPOUT_KEYS - k)
         for k in range(learner.net.top.n_units if learner.least_step else 0):
             (<uint32_t*>learner.rounding_keys)[k * size + lane] = draw(seed, ROUNDING_KEYS - k)
+        learner.thinning_seed, learner.mean_square = draw(seed, THINNING_KEY), 0
         if learner.unit_dropout:
             learner.mask_seed, seed = draw(seed, MASK_KEYS), draw(seed, MASK_KEYS - 1)
             for k in range(N_MASK_OFFSETS + learner.net.layers.n_units):

@@ -4,7 +4,7 @@
 # The step in between takes a sum made before the last update, and adds what that update would have
 # added: (1 + changes . inputs) * delta. That is exact. Looked-up rows are updated in every step.
 
-from vmse._kernel._layouts cimport MEMBERS, UNITS, Layout, Matrix, inner_product
+from vmse._kernel._layouts cimport MEMBERS, UNITS, Layout, Matrix, copy, inner_product
 from vmse._kernel._pairs cimport Pairs, sweep_pairs
 from vmse._kernel._sweep cimport UPDATE_THEN_SUM, Operands, Terms, sweep
 from vmse._kernel._vec cimport LANES, multiply_add, splat, vec
@@ -24,7 +24,7 @@ cdef struct Backlog:
 
 cdef inline void catch_up(
     Layer* layer, Matrix matrix, Backlog* backlog, const Terms* inputs, const Terms* next_inputs,
-    Layout layout,
+    vec* sums, Layout layout,
 ) noexcept nogil:
     """Brings the layer's own rows up to date, and sums them for both inputs."""
     cdef Pairs pairs
@@ -32,14 +32,14 @@ cdef inline void catch_up(
     pairs.deltas[0] = backlog.earlier_delta if backlog.owes_earlier else backlog.zeros
     pairs.deltas[1] = layer.delta if backlog.owes_last else backlog.zeros
     pairs.factors[0], pairs.factors[1] = inputs.values, next_inputs.values
-    pairs.sums[0], pairs.sums[1] = layer.out, backlog.next_sum
+    pairs.sums[0], pairs.sums[1] = sums, backlog.next_sum
     pairs.bias = layer.bias
     sweep_pairs(matrix, pairs, layout)
     backlog.owes_earlier, backlog.has_next_sum = False, True
 
 
 cdef inline void use_next_sum(
-    Layer* layer, Matrix matrix, Backlog* backlog, const Terms* inputs, Layout layout
+    Layer* layer, Matrix matrix, Backlog* backlog, const Terms* inputs, vec* sums, Layout layout
 ) noexcept nogil:
     cdef const vec* delta = layer.delta if backlog.owes_last else backlog.zeros
     cdef const vec* changes = backlog.last.values
@@ -47,7 +47,7 @@ cdef inline void use_next_sum(
     cdef Py_ssize_t k
     for k in range(matrix.n_vecs):
         backlog.earlier_delta[k] = delta[k]
-        layer.out[k] = multiply_add(overlap, delta[k], backlog.next_sum[k])
+        sums[k] = multiply_add(overlap, delta[k], backlog.next_sum[k])
     backlog.owes_earlier, backlog.has_next_sum = backlog.owes_last, False
 
 
@@ -56,39 +56,46 @@ cdef inline Terms looked_up(const Terms* terms, Py_ssize_t n_own) noexcept nogil
 
 
 cdef inline void sum_first_layer_as(
-    Layer* layer, Backlog* backlog, const Terms* inputs, const Terms* next_inputs,
+    const Network* net, Backlog* backlog, const Terms* inputs, const Terms* next_inputs,
     int n_vecs, Layout layout,
 ) noexcept nogil:
+    cdef Layer* layer = net.layers
     cdef Matrix matrix = with_width(layer.matrix, n_vecs)
-    cdef vec* out = layer.out
+    cdef vec[64] registers  # For a known width, which spares the sums a trip through memory.
+    cdef vec* sums = layer.out if n_vecs == ANY else registers
     cdef Terms factors, changes
     if backlog.has_next_sum:
-        use_next_sum(layer, matrix, backlog, inputs, layout)
+        use_next_sum(layer, matrix, backlog, inputs, sums, layout)
     elif layout == MEMBERS or backlog.owes_last or backlog.owes_earlier:
-        catch_up(layer, matrix, backlog, inputs, next_inputs, layout)
+        catch_up(layer, matrix, backlog, inputs, next_inputs, sums, layout)
     else:
-        sum_inputs(layer, inputs, n_vecs, layout)
-        return
+        factors = Terms(inputs.values, NULL, 0)
+        sum_inputs(layer, matrix, &factors, sums, layout)
     if layout == UNITS and inputs.count > matrix.n_rows:
         factors, changes = looked_up(inputs, matrix.n_rows), looked_up(backlog.last, matrix.n_rows)
         matrix.n_rows, changes.count = 0, changes.count * backlog.owes_last
-        sweep(matrix, Operands(&factors, &changes, layer.delta, out, out), UPDATE_THEN_SUM, UNITS)
+        sweep(matrix, Operands(&factors, &changes, layer.delta, sums, sums), UPDATE_THEN_SUM, UNITS)
     backlog.owes_last = False
+    if net.n_layers > 1:
+        activate_layer(net, layer, sums, matrix.n_vecs, layout)
+    copy(layer.out, registers, n_vecs)
 
 
 cdef void sum_first_layer(
     const Network* net, Backlog* backlog, const Terms* inputs, const Terms* next_inputs
 ) noexcept nogil:
-    """Sets the layer's net inputs, as if all updates had been applied."""
+    """Sets the layer's activations, or an only layer's net inputs, as if it owed no update."""
     cdef Layer* layer = net.layers
     if net.team_size > 1:
-        sum_first_layer_as(layer, backlog, inputs, next_inputs, ANY, MEMBERS)
+        sum_first_layer_as(net, backlog, inputs, next_inputs, ANY, MEMBERS)
     elif layer.n_vecs == 32 // LANES:
-        sum_first_layer_as(layer, backlog, inputs, next_inputs, 32 // LANES, UNITS)
+        sum_first_layer_as(net, backlog, inputs, next_inputs, 32 // LANES, UNITS)
+    elif layer.n_vecs == 64 // LANES:
+        sum_first_layer_as(net, backlog, inputs, next_inputs, 64 // LANES, UNITS)
     elif layer.n_vecs == 1:
-        sum_first_layer_as(layer, backlog, inputs, next_inputs, 1, UNITS)
+        sum_first_layer_as(net, backlog, inputs, next_inputs, 1, UNITS)
     else:
-        sum_first_layer_as(layer, backlog, inputs, next_inputs, ANY, UNITS)
+        sum_first_layer_as(net, backlog, inputs, next_inputs, ANY, UNITS)
 
 
 cdef void clear_backlog(const Network* net, Backlog* backlog) noexcept nogil:

@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, uint32_t
 
 from vmse._kernel._activations cimport Activation, activate
 from vmse._kernel._layouts cimport (
-    MEMBERS, UNITS, Layout, Matrix, factor_at, load_columns, padded_with, unit_numbers,
+    MEMBERS, UNITS, Layout, Matrix, copy, factor_at, load_columns, padded_with, unit_numbers,
 )
 from vmse._kernel._links cimport Link, label_as_target
 from vmse._kernel._lookups cimport category_rows, rank_as_share
@@ -122,32 +122,44 @@ cdef inline Matrix with_width(Matrix m, int n_vecs) noexcept nogil:
 
 
 cdef inline void sum_inputs(
-    Layer* layer, const Terms* inputs, int n_vecs, Layout layout
+    const Layer* layer, Matrix matrix, const Terms* inputs, vec* sums, Layout layout
 ) noexcept nogil:
-    """Sets the net inputs of a layer whose rows are inputs."""
-    sweep(with_width(layer.matrix, n_vecs),
-          Operands(inputs, inputs, NULL, layer.bias, layer.out), SUM, layout)
+    """The net inputs of a layer whose rows are inputs."""
+    sweep(matrix, Operands(inputs, inputs, NULL, layer.bias, sums), SUM, layout)
 
 
-cdef void sum_layer_below(const Network* net, Layer* layer) noexcept nogil:
-    cdef Terms inputs = Terms((layer - 1).out, NULL, 0)
-    if net.team_size > 1:
-        sum_inputs(layer, &inputs, ANY, MEMBERS)
-    elif layer.n_vecs == 2:
-        sum_inputs(layer, &inputs, 2, UNITS)
-    elif layer.n_vecs == 4:
-        sum_inputs(layer, &inputs, 4, UNITS)
-    else:
-        sum_inputs(layer, &inputs, ANY, UNITS)
-
-
-cdef inline void activate_layer(const Network* net, Layer* layer) noexcept nogil:
-    cdef vec* out = layer.out
-    cdef Py_ssize_t last = layer.n_vecs - 1
-    if layer.n_vecs == 32 // LANES:
-        activate(net.activation, out, layer.slope, 32 // LANES, True)
-    else:
-        activate(net.activation, out, layer.slope, layer.n_vecs, True)
-    if net.team_size == 1 and <size_t>layer.n_units % LANES:
+cdef inline void activate_layer(
+    const Network* net, Layer* layer, vec* sums, Py_ssize_t n_vecs, Layout layout
+) noexcept nogil:
+    activate(net.activation, sums, layer.slope, n_vecs, True)
+    if layout == UNITS and <size_t>layer.n_units % LANES:
         # Padding lanes must stay silent, or they would learn to act as extra units.
-        out[last] = padded_with(0, out[last], last, layer.n_units, UNITS)
+        sums[n_vecs - 1] = padded_with(0, sums[n_vecs - 1], n_vecs - 1, layer.n_units, UNITS)
+
+
+cdef inline void ascend_to_as(
+    const Network* net, Layer* layer, int n_rows, int n_vecs, Layout layout
+) noexcept nogil:
+    cdef Matrix matrix = with_width(layer.matrix, n_vecs)
+    cdef Terms inputs = Terms((layer - 1).out, NULL, 0)
+    cdef vec[32] registers  # For a known width, which spares the sums a trip through memory.
+    cdef vec* sums = layer.out if n_vecs == ANY else registers
+    if n_rows != ANY:
+        matrix.n_rows = n_rows
+    sum_inputs(layer, matrix, &inputs, sums, layout)
+    activate_layer(net, layer, sums, matrix.n_vecs, layout)
+    copy(layer.out, registers, n_vecs)
+
+
+cdef void ascend_to(const Network* net, Layer* layer) noexcept nogil:
+    """Sets the activations of a hidden layer above the first."""
+    if net.team_size > 1:
+        ascend_to_as(net, layer, ANY, ANY, MEMBERS)
+    elif layer.n_vecs == 32 // LANES and layer.n_inputs == 32:
+        ascend_to_as(net, layer, 32, 32 // LANES, UNITS)
+    elif layer.n_vecs == 2:
+        ascend_to_as(net, layer, ANY, 2, UNITS)
+    elif layer.n_vecs == 4:
+        ascend_to_as(net, layer, ANY, 4, UNITS)
+    else:
+        ascend_to_as(net, layer, ANY, ANY, UNITS)

@@ -79,35 +79,29 @@ cdef inline void sweep_block(
     cdef Terms factors = v.factors[0], changes = v.changes[0]
     cdef Sweep visit = SUM if kind == UPDATE_THEN_SUM else kind
     cdef bint looks_up = layout == UNITS and factors.count > m.n_rows
-    cdef Py_ssize_t i
-    cdef int j, k
+    cdef int k
     m.weights += start * LANES
     for k in range(8):
         sums[k] = deltas[k] = splat(0)
     for k in range(width):
         if kind != SUM:
             deltas[k] = v.delta[start + k]
+        if visit == SUM:
+            sums[k] = v.finish[start + k]
     if looks_up and kind == UPDATE_THEN_SUM:
-        # Last in, first out: the rows that were summed last are the likeliest to be in L1.
-        for i in range(changes.count - 1, 0, -2):
-            for j in range(2):
-                visit_row(m.weights + changes.offsets[i - j], i - j, NULL, changes.values, deltas,
-                          sums, width, UPDATE, layout)
-        if changes.count & 1:
-            visit_row(m.weights + changes.offsets[0], 0, NULL, changes.values, deltas,
-                      sums, width, UPDATE, layout)
+        visit_rows(m, changes.offsets, True, 0, changes.count, NULL, changes.values, deltas, sums,
+                   width, UPDATE, layout)
     visit_rows(m, NULL, False, 0, m.n_rows, factors.values, changes.values, deltas, sums,
                width, visit, layout)
     if looks_up:
         visit_rows(m, factors.offsets, True, m.n_rows, factors.count, factors.values,
                    changes.values, deltas, sums, width, visit, layout)
     for k in range(width):
-        for j in range(1, rows_at_once(width, visit)):
-            sums[k] = sums[k] + sums[j * width + k]
-        if kind == SUM_THEN_UPDATE:
-            v.out[start + k] = sums[k] * v.finish[start + k]
-        else:
-            v.out[start + k] = sums[k] + v.finish[start + k]
+        if rows_at_once(width, visit) > 1:
+            sums[k] = sums[k] + sums[width + k]
+        if rows_at_once(width, visit) > 2:
+            sums[k] = sums[k] + (sums[2 * width + k] + sums[3 * width + k])
+        v.out[start + k] = sums[k] * v.finish[start + k] if kind == SUM_THEN_UPDATE else sums[k]
 
 
 cdef inline Py_ssize_t block_width(Py_ssize_t n_vecs, bint does_both) noexcept nogil:
