@@ -89,6 +89,10 @@ class Loss(ABC):
         """What a smoother learns: how far each target lies from the baseline's prediction."""
         return -self.residuals(np.tile(self.baseline, (len(targets), 1)), targets)
 
+    def intercepts(self, changes: Floats, examples: Examples) -> Floats:
+        """What to add to these rows' smoothed departures, to make them outputs."""
+        return self.baseline
+
     @abstractmethod
     def strata(self, targets: Singles) -> NDArray[np.int16]:
         """A key for each row, on which folds are balanced."""

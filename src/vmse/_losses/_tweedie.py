@@ -133,6 +133,15 @@ class Tweedie(Loss):
     def departures(self, targets: Singles) -> Floats:
         return np.log(targets + self._cushion) - self._mean_log
 
+    def intercepts(self, changes: Floats, examples: Examples) -> Floats:
+        """The mean of logs lies below the log of the mean."""
+        weights = examples.row_weights[:, None]
+        return np.log(self._best_factor(examples.targets, np.exp(_held(changes)), weights))
+
+    def _best_factor(self, targets: Singles, means: Floats, weights: Floats) -> Floats:
+        pulls = weights * means ** (1 - self.power)
+        return ((pulls * targets).sum(axis=0) + 1e-30) / (pulls * means).sum(axis=0)
+
     def strata(self, targets: Singles) -> NDArray[np.int16]:
         return (4 * np.log(targets[:, 0] + 1e-30)).astype(np.int16)
 
@@ -165,8 +174,7 @@ class Tweedie(Loss):
         slope, p = np.ones(self.n_outputs), self.power
         for _ in range(4):
             means = np.exp(slope * outputs)
-            pulls = weights * means ** (1 - p)
-            means *= ((pulls * targets).sum(axis=0) + 1e-30) / (pulls * means).sum(axis=0)
+            means *= self._best_factor(targets, means, weights)
             pulls = weights * means ** (1 - p)
             spread = outputs - np.average(outputs, axis=0, weights=pulls * means)
             slopes = pulls * (targets - means) * spread
