@@ -39,6 +39,11 @@ SMALL = {"max_epochs": 24, "n_estimators": 4, "random_state": 0, "n_jobs": 1}
 MAKERS = {
     "regressor": lambda: vmse.VMSERegressor(**SMALL).fit(X, y),
     "two outputs": lambda: vmse.VMSERegressor(**SMALL).fit(X, np.c_[1e9 * y, X.a]),
+    "counts": lambda: vmse.VMSERegressor(loss="poisson", **SMALL).fit(X, np.abs(y).round()),
+    "a tail": lambda: vmse.VMSERegressor("fast", **SMALL).fit(
+        X, y + 90 * (X.d > 1.2) * (X.index % 5 == 0)
+    ),
+    "constrained": lambda: vmse.VMSERegressor(monotonic_cst={"d": 1}, **SMALL).fit(X, y),
     "two classes": lambda: vmse.VMSEClassifier(**SMALL).fit(X, np.where(y > 2, "up", "down")),
     "an idle class": lambda: vmse.VMSEClassifier("fast", **SMALL).fit(
         X, np.digitize(y, [-1, 0, 2]), (y < -1) | (y > 0)
@@ -153,6 +158,22 @@ def test_a_long_background_is_sampled_but_gives_the_base_value(regressor):
     assert np.linalg.norm(found.values - short.values) < 0.04 * np.linalg.norm(short.values)
 
 
+def test_a_surrogate_gets_the_values_of_its_function():
+    points = np.random.default_rng(1).uniform(size=(200, 3))
+    model = vmse.VMSERegressor(random_state=0).fit(
+        points, points[:, 0] * points[:, 1] + points[:, 2]
+    )
+    values = model.explain([[0.9, 0.7, 0.2]], [[0.1, 0.3, 0.6]]).values
+    assert_allclose(values, [[0.8 * 0.5, 0.4 * 0.5, -0.4]], atol=1e-4)
+
+
+def test_a_table_of_categories_alone_is_explained_and_has_no_gradient():
+    levels = pd.DataFrame(np.random.default_rng(1).choice(["a", "b"], (300, 2)))
+    model = vmse.VMSERegressor(**SMALL).fit(levels, 3.0 * (levels[0] == "a"))
+    assert_allclose(model.explain([["a", "a"]], [["b", "b"]]).values, [[3, 0]], atol=0.05)
+    assert np.isnan(model.predict_gradient(levels)).all()
+
+
 def test_a_table_with_nothing_to_learn_gets_zeros():
     model = vmse.VMSERegressor("fast").fit(np.ones((30, 2)), y[:30])
     assert_array_equal(model.explain(np.zeros((1, 2))).values, [[0, 0]])
@@ -202,6 +223,14 @@ def test_bad_input_is_named(regressor):
         regressor.explain(X[:1], X.assign(a=np.inf))
     with pytest.raises(ValueError, match="disagree"):
         replace(regressor._model, summary=regressor._model.summary[:, 1:])
+
+
+def test_importances_are_drawn_from_the_largest_down(regressor):
+    ax, sizes = vmse.plot.importances(regressor, max_columns=3), regressor.feature_importances_
+    ordered = np.sort(sizes)[::-1]
+    assert_allclose([bar.get_width() for bar in ax.patches], [*ordered[:3], ordered[3:].sum()])
+    assert ax.get_yticklabels()[0].get_text() == X.columns[sizes.argmax()]
+    plt.close("all")
 
 
 def test_the_waterfall_runs_from_the_base_value_to_the_prediction(model):

@@ -41,6 +41,9 @@ MAKERS = {
     "a refit and a bound": lambda: vmse.VMSERegressor("fast", **SMALL).fit(
         X, np.c_[rng.normal(size=N) + y / 9, np.maximum(X.plain, 0)]
     ),
+    "counts": lambda: vmse.VMSERegressor(loss="poisson", **SMALL).fit(X, np.abs(y).round()),
+    "a median": lambda: vmse.VMSERegressor("fast", loss="absolute_error", **SMALL).fit(X, y),
+    "constrained": lambda: vmse.VMSERegressor(monotonic_cst={"huge": 1}, **SMALL).fit(X, y),
     "two classes": lambda: vmse.VMSEClassifier(**SMALL).fit(X, y > 2),
     "an idle class": lambda: vmse.VMSEClassifier("fast", **SMALL).fit(
         X, np.digitize(y, [0, 1, 3]), (y < 0) | (y > 1)

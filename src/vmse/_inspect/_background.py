@@ -8,7 +8,7 @@ from vmse._table._encoder import Encoder
 from vmse._table._layout import RowLayout
 
 N_ROWS = 48
-SAMPLED_ROWS = 32 * N_ROWS
+SAMPLED_ROWS = 16 * N_ROWS
 
 
 def summarise(training: Examples, layout: RowLayout) -> Singles:

@@ -1,6 +1,7 @@
 """The derivatives of a model's predictions in the user's columns."""
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,29 +9,47 @@ from numpy.typing import NDArray
 from vmse._model import Model
 from vmse._networks import Examples, Floats, predict_in_blocks
 from vmse._table._columns import Column, MeasuredColumn, UnusedColumn
+from vmse._table._numeric import NumberReader
 from vmse._table._reader import Table
 
 MICROSECONDS = 1e6
 COST = 3  # Of a pass forward and back, in predictions. It also keeps blocks in the cache.
 
 
+class ByColumn:
+    """From derivatives in a reader's numbers to those in its columns."""
+
+    def __init__(self, reader: NumberReader) -> None:
+        units = np.array([_unit(kind) for kind in reader.columns])
+        self._are_same = len(units) == len(reader.sources) and (units == 1).all()
+        self._others = np.where(units == 0, 0, np.nan)
+        self._columns = np.flatnonzero(units > 0)
+        self._places = np.searchsorted(reader.sources, self._columns)
+        self._units = units[self._columns]
+
+    def __call__(self, by_number: Floats) -> Floats:
+        if self._are_same:
+            return by_number
+        by_column = np.tile(self._others, (*by_number.shape[:2], 1))
+        by_column[..., self._columns] = by_number[..., self._places] * self._units
+        return by_column
+
+
+# On a wide table, making one takes longer than a row's gradient.
+_BY_COLUMN: WeakKeyDictionary[NumberReader, ByColumn] = WeakKeyDictionary()
+
+
 def differentiate(model: Model[Any, Any], table: Table, n_jobs: int | None) -> Floats:
     """(rows, outputs, columns)"""
-    encoder = model.encoder
-    numbers, units = encoder.reader.read(table), np.array(list(map(_unit, encoder.columns)))
-    places = np.searchsorted(encoder.reader.sources, np.arange(len(units)))
-    is_plain = len(units) == numbers.shape[1] and (units == 1).all()
+    encoder, reader = model.encoder, model.encoder.reader
+    if reader not in _BY_COLUMN:
+        _BY_COLUMN[reader] = ByColumn(reader)
+    numbers, by_column = reader.read(table), _BY_COLUMN[reader]
 
     def task(examples: Examples, rows: NDArray[np.int32]) -> Floats:
         outputs, by_input = model.ensemble.differentiate(examples, rows, encoder.layout.n_dense)
         by_number = encoder.scales.unscale_slopes(numbers[rows[0] : rows[-1] + 1], by_input)
-        by_number = model.calibration.differentiate(outputs, by_number)
-        if is_plain:
-            return by_number
-        by_column = np.empty((*by_number.shape[:2], len(units)))
-        by_column[:] = np.where(units == 0, 0, np.nan)
-        by_column[..., units > 0] = by_number[..., places[units > 0]] * units[units > 0]
-        return by_column
+        return by_column(model.calibration.differentiate(outputs, by_number))
 
     cost = COST * model.ensemble.cost * model.blend.n_outputs
     return predict_in_blocks(task, model.encode(table), cost, n_jobs)

@@ -6,9 +6,9 @@ error is cancelled by a control: the networks' own outputs, for which each membe
 of its own at no more cost than sharing one.
 """
 
-from collections.abc import Iterator
-from functools import lru_cache
-from math import ceil
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -22,9 +22,11 @@ from vmse._parallel import Poll
 from vmse._training._blend import Blend
 from vmse._training._pooled import LogPooled
 
+Starts = NDArray[np.intp]  # For each walk, its background row.
+
 TOLERANCE = 0.015  # The standard error to aim for, relative to the norm of a row's values.
 TRIAL_WALKS = 24  # Each is taken twice, to measure the error.
-MOST_STEPS = 2**15  # For a row, unless one walk from each background row takes more.
+MOST_STEPS = 2**16  # For a row, unless one walk from each background row takes more.
 MOST_STARTS = 4096  # A larger background is sampled, which costs about the tolerance.
 BLOCK_VALUES = 2**17  # Steps times outputs at a time.
 LEAST_CONTROL_SHARE = 0.25  # Of the largest recipe's. Lesser ones cancel too little for their cost.
@@ -45,6 +47,9 @@ class Shapley:
         order = np.random.default_rng(0).permutation(background.n_rows)
         self._starts = background.inputs[order[:MOST_STARTS]]
         self._control = _choose_control(model.blend)
+        self._trial = np.tile(np.arange(TRIAL_WALKS) % len(self._starts), 2)
+        # Of a step together, and of one apart.
+        self._costs = np.array([1, (1 + sum(n.cost for n, _ in self._control)) / model.blend.cost])
         self._round_trips = lru_cache(64)(Route.round_trips)
 
     def values(self, row: NDArray[Any], gap: Floats, poll: Poll) -> Floats:
@@ -56,44 +61,55 @@ class Shapley:
         return values + sizes / (sizes.sum(axis=0) + 1e-300) * (gap - values.sum(axis=0))
 
     def _estimate(self, row: NDArray[Any], poll: Poll) -> Floats:
-        n_starts, n_columns = len(self._starts), self._n_columns
-        tour_steps = n_starts * 2**n_columns
-        if tour_steps <= 4 * n_columns * (TRIAL_WALKS + max(n_starts, TRIAL_WALKS)):
+        n_starts, n_steps = len(self._starts), 2 * self._n_columns
+        tour_steps = n_starts * 2**self._n_columns
+        if tour_steps <= 2 * n_steps * (TRIAL_WALKS + max(n_starts, TRIAL_WALKS)):
             return self._tour(row, poll)
-        starts = np.tile(np.arange(TRIAL_WALKS) % n_starts, 2)
-        trial = np.concatenate(list(self._walk(row, starts, 0, poll)), axis=1)
-        factor, n_walks = self._plan(*trial)
-        n_walks = min(n_walks, MOST_STEPS / (2 * n_columns))
-        if tour_steps <= min(4 * n_columns * n_walks, 2 * MOST_STEPS):
+        together, apart = (partial(walk, row, poll) for walk in (self._together, self._apart))
+        shared, own = (np.concatenate(list(walk(self._trial, 0))) for walk in (together, apart))
+        factor, n_walks = self._plan(shared[:, 0], shared[:, 1], own)
+        work = n_steps * n_walks @ self._costs
+        if tour_steps <= min(work, MOST_STEPS):
             return self._tour(row, poll)
+        n_walks *= MOST_STEPS / max(work, MOST_STEPS)
+        credits, control = self._average(together, shared, n_walks[0])
+        return credits - factor * (control - self._average(apart, own, n_walks[1]))
 
-        counts = np.bincount(starts, minlength=n_starts)
-        more = np.repeat(np.arange(n_starts), (max(ceil(n_walks / n_starts), 1) - counts).clip(0))
-        weights = 1 / (n_starts * (counts + np.bincount(more, minlength=n_starts)))
-        totals, done = np.einsum("w,awck->ack", weights[starts], trial), 0
-        for block in self._walk(row, more, 1, poll):
-            totals += np.einsum("w,awck->ack", weights[more[done : done + block.shape[1]]], block)
-            done += block.shape[1]
-        return totals[0] - factor * (totals[1] - totals[2])
-
-    def _plan(self, credits: Floats, control: Floats, own: Floats) -> tuple[Floats, float]:
-        """From the trial: the control's best factor, and the walks that meet the tolerance."""
+    def _plan(self, credits: Floats, control: Floats, own: Floats) -> tuple[Floats, Floats]:
+        """From the trial: the control's factor, and how many walks of each kind are needed."""
         # Classes share both, so that their values still cancel. Other outputs differ in unit.
         axes = (0, 1) if self._classes is None else (0, 1, 2)
 
-        def spread(values: Floats) -> Floats:
+        def noise(values: Floats) -> Floats:
             return values[:TRIAL_WALKS] - values[TRIAL_WALKS:]
 
         unit = np.abs(credits).max(axis=axes) + 1e-300
-        credits, noise = credits / unit, spread(control)
-        factor = np.sum(spread(credits) * noise, axes) / (np.sum(noise**2, axes) + 1e-12)
-        credits -= factor * (control - own)
-        variance = np.sum(spread(credits) ** 2, axes) / len(credits)
-        squared_norm = np.sum(credits.mean(axis=0, keepdims=True) ** 2, axes)
-        return unit * factor, float(np.max(variance / (TOLERANCE**2 * squared_norm + 1e-12)))
+        credits, misses = credits / unit, noise(control)
+        factor = np.sum(noise(credits) * misses, axes) / (np.sum(misses**2, axes) + 1e-12)
+        parts = credits - factor * control, factor * own
+        squared_norm = np.sum(np.add(*parts).mean(axis=0, keepdims=True) ** 2, axes)
+        allowed = len(credits) * TOLERANCE**2 * squared_norm + 1e-12
+        spreads = np.sqrt([np.max(np.sum(noise(part) ** 2, axes) / allowed) for part in parts])
+        # The least work for that variance: walks go as their spread over the root of their cost.
+        return unit * factor, spreads / self._costs**0.5 * (spreads @ self._costs**0.5)
+
+    def _average(
+        self, walk: Callable[[Starts, int], Iterator[Floats]], trial: Floats, n_walks: float
+    ) -> Floats:
+        """Over the background, from the trial and from further walks up to about this number."""
+        n_starts = len(self._starts)
+        tried = np.bincount(self._trial, minlength=n_starts)
+        counts = np.maximum(tried, max(round(n_walks / n_starts), 1))
+        more = np.repeat(np.arange(n_starts), counts - tried)
+        weights, done = 1 / (n_starts * counts[np.append(self._trial, more)]), 0
+        total = np.zeros(trial.shape[1:])
+        for block in chain([trial], walk(more, 1)):
+            total += np.einsum("w,w...->...", weights[done : done + len(block)], block)
+            done += len(block)
+        return total
 
     def _blocks(
-        self, row: NDArray[Any], starts: NDArray[np.intp], n_steps: int, poll: Poll
+        self, row: NDArray[Any], starts: Starts, n_steps: int, poll: Poll
     ) -> Iterator[Examples]:
         """Some of the starts at a time, followed by the row."""
         size = 1 + BLOCK_VALUES // (n_steps * max(self._model.blend.n_outputs, 16))
@@ -104,29 +120,36 @@ class Shapley:
             examples.inputs[:] = ends
             yield examples
 
-    def _walk(
-        self, row: NDArray[Any], starts: NDArray[np.intp], stage: int, poll: Poll
+    def _together(
+        self, row: NDArray[Any], poll: Poll, starts: Starts, stage: int
     ) -> Iterator[Floats]:
-        """Blocks of (3, walks, columns, outputs).
-
-        The credits for the prediction, for the control, and for that on its members' own routes.
-        """
-        n_columns, n_outputs = self._n_columns, self._model.blend.n_outputs
-        for block, ends in enumerate(self._blocks(row, starts, 2 * n_columns, poll)):
-            n_walks, seed = ends.n_rows - 1, 2 * block + stage
-            walks = Walks.along(self._round_trips(n_walks, n_columns, seed), ends, self._columns)
+        """Blocks of credits for the prediction and the control: (walks, 2, columns, outputs)."""
+        for block, ends in enumerate(self._blocks(row, starts, 2 * self._n_columns, poll)):
+            route = self._round_trips(ends.n_rows - 1, self._n_columns, 2 * block + stage)
+            walks = Walks.along(route, ends, self._columns)
             predictions = self._model.predict(walks, walks.rows)
-            control = np.zeros((walks.n_rows, n_outputs))
-            own = np.zeros((n_walks, n_columns, n_outputs))
-            for place, (networks, share) in enumerate(self._control):
+            control = np.zeros((walks.n_rows, self._model.blend.n_outputs))
+            for networks, share in self._control:
                 control += share * walks.sum_of_members(networks)
-                walks.walker(networks).add_credits(seed * len(self._control) + place, share, own)
-            credits = np.zeros((3, n_walks, n_columns, predictions.shape[1]))
-            outputs = slice(None) if self._classes is None else self._classes
-            credits[0] = _credit_steps(predictions, walks.route)
-            credits[1][..., outputs] = _credit_steps(control, walks.route)
-            credits[2][..., outputs] = own
-            yield credits
+            both = predictions, self._like_predictions(control)
+            yield np.stack([_credit_steps(values, route) for values in both], axis=1)
+
+    def _apart(self, row: NDArray[Any], poll: Poll, starts: Starts, stage: int) -> Iterator[Floats]:
+        """Blocks of credits for the control, on each member's own routes."""
+        n_steps = 2 * self._n_columns
+        for block, ends in enumerate(self._blocks(row, starts, n_steps, poll)):
+            credits = np.zeros((ends.n_rows - 1, self._n_columns, self._model.blend.n_outputs))
+            for place, (networks, share) in enumerate(self._control):
+                seed = (2 * block + stage) * len(self._control) + place
+                networks.walker(ends, self._columns, n_steps).add_credits(seed, share, credits)
+            yield self._like_predictions(credits)
+
+    def _like_predictions(self, outputs: Floats) -> Floats:
+        if self._classes is None or self._classes.all():
+            return outputs
+        by_class = np.zeros((*outputs.shape[:-1], len(self._classes)))
+        by_class[..., self._classes] = outputs
+        return by_class
 
     def _tour(self, row: NDArray[Any], poll: Poll) -> Floats:
         """The exact values, from every subset of the columns."""

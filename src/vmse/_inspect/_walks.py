@@ -3,15 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from vmse._networks import Examples, Floats, Networks
-
-if TYPE_CHECKING:
-    from vmse._core import Walker
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +54,6 @@ class Walks(Examples):
     ends: Examples  # Where each walk starts, and then the row whose columns are swapped in.
     columns: NDArray[np.int32]  # The column behind each input, numbered as in `route`.
     route: Route
-    _walkers: dict[Networks, "Walker"] = field(default_factory=dict)
     _sums: dict[Networks, Floats] = field(default_factory=dict)
 
     @classmethod
@@ -85,18 +81,15 @@ class Walks(Examples):
         if len(out) == 1:
             out += share * self.sum_of_members(networks)
         else:
-            self.walker(networks).add_outputs(self.route.swaps, share, out)
+            self._follow(networks, share, out)
 
     def sum_of_members(self, networks: Networks) -> Floats:
         if networks not in self._sums:
             out = np.zeros((1, self.n_rows, networks.architecture.n_outputs))
-            self.walker(networks).add_outputs(self.route.swaps, 1.0, out)
+            self._follow(networks, 1.0, out)
             self._sums[networks] = out[0]
         return self._sums[networks]
 
-    def walker(self, networks: Networks) -> "Walker":
-        if networks not in self._walkers:
-            self._walkers[networks] = networks.walker(
-                self.ends, self.columns, self.route.swaps.shape[1]
-            )
-        return self._walkers[networks]
+    def _follow(self, networks: Networks, share: float, out: Floats) -> None:
+        swaps = self.route.swaps
+        networks.walker(self.ends, self.columns, swaps.shape[1]).add_outputs(swaps, share, out)

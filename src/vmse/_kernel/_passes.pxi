@@ -1,5 +1,7 @@
 # A member's layers above the first, for callers that supply its net inputs. Part of _core.pyx.
 
+from libc.string cimport memcpy
+
 from vmse._kernel._activations cimport activate
 from vmse._kernel._layouts cimport MEMBERS, UNITS
 from vmse._kernel._links cimport apply_link
@@ -30,7 +32,8 @@ cdef class Pass(Memory):
     cdef void finish(self, Py_ssize_t member, Py_ssize_t n_rows, float* out) noexcept nogil:
         """From net inputs in `units[0]` to linked outputs in `out`, (rows, outputs)."""
         cdef Py_ssize_t top = self.net.n_layers - 1, n_outputs = self.net.n_outputs
-        cdef Py_ssize_t depth, n_vecs, row, k
+        cdef Py_ssize_t depth, n_vecs, row, count
+        cdef vec* lanes
         cdef Batch batch
         for depth in range(top):
             n_vecs = self.net.layers[depth].n_vecs
@@ -49,23 +52,17 @@ cdef class Pass(Memory):
         if n_outputs >= PADDING:
             for row in range(n_rows):
                 apply_link(self.net.link, self.units[top] + row * n_vecs, n_vecs, n_outputs, UNITS)
-                for k in range(n_outputs):
-                    out[row * n_outputs + k] = (<float*>(self.units[top] + row * n_vecs))[k]
+                memcpy(out + row * n_outputs, self.units[top] + row * n_vecs,
+                       n_outputs * sizeof(float))
             return
-        for k in range(n_outputs if top == 0 else 0):
-            for row in range(n_rows):
-                self.few_output(row, k)[0] = (<float*>(self.units[0] + row * n_vecs))[k]
-        for row in range((n_rows + LANES - 1) // LANES):
-            apply_link(self.net.link, self.few_outputs + row * n_outputs, n_outputs, n_outputs,
-                       MEMBERS)
-        for k in range(n_outputs):
-            for row in range(n_rows):
-                out[row * n_outputs + k] = self.few_output(row, k)[0]
-
-    @cython.final
-    cdef inline float* few_output(self, size_t row, Py_ssize_t k) noexcept nogil:
-        cdef size_t lanes = LANES
-        return <float*>(self.few_outputs + row // lanes * self.net.n_outputs + k) + row % lanes
+        for row from 0 <= row < n_rows by LANES:
+            lanes = self.few_outputs + row // LANES * n_outputs
+            count = min(n_rows - row, LANES)
+            if top == 0:
+                transpose(<float*>(self.units[0] + row * n_vecs), n_vecs * LANES, count, n_outputs,
+                          <float*>lanes, LANES)
+            apply_link(self.net.link, lanes, n_outputs, n_outputs, MEMBERS)
+            transpose(<float*>lanes, LANES, n_outputs, count, out + row * n_outputs, n_outputs)
 
     cdef void sum_few_outputs(self, Py_ssize_t member, const Batch* hidden) noexcept nogil:
         cdef const Panels* top = self.net.layers + self.net.n_layers - 1
@@ -75,6 +72,16 @@ cdef class Pass(Memory):
             for k in range(top.n_units):
                 self.few_outputs[row * top.n_units + k] = splat(weights[top.n_units * stride + k])
         add_products(hidden, weights, stride, top.n_units, self.few_outputs)
+
+
+cdef inline void transpose(
+    const float* matrix, Py_ssize_t stride, Py_ssize_t n_rows, Py_ssize_t n_columns,
+    float* out, Py_ssize_t out_stride,
+) noexcept nogil:
+    cdef Py_ssize_t row, column
+    for row in range(n_rows):
+        for column in range(n_columns):
+            out[column * out_stride + row] = matrix[row * stride + column]
 
 
 cdef inline const vec* first_rows(

@@ -67,7 +67,8 @@ cdef class Differentiator(Memory):
                 for row in range(count):
                     self.net.read_row(&values[rows[start + row], 0],
                                       backward.rows + row * backward.row_vecs)
-                backward.run(count, share, &out[start, 0], &slopes[start, 0, 0])
+                backward.run(count, share, &out[start, 0],
+                             &slopes[start, 0, 0] if n_dense else NULL)
             set_float_mode(float_mode)
 
 
@@ -80,31 +81,34 @@ cdef class Backward(Pass):
     cdef vec* rows  # As `read_row` leaves them.
     cdef float* outputs  # (rows, outputs)
     cdef vec* by_input  # (rows, vectors of dense inputs)
-    cdef vec* by_hats  # For each rank, yet to be summed over lanes.
-    cdef vec* totals  # (passes, rows, vectors of dense inputs), over the members.
+    # For each output, sums over the members: `by_input`, and then hats' slopes, (rows, ranks).
+    cdef vec* totals
 
     def __init__(self, Differentiator transposed, Py_ssize_t n_rows):
         cdef Predictor net = transposed.net
         self.prepare(net, n_rows, True)
         self.transposed, self.row_vecs = transposed, net.first_batch(NULL, 0).stride // LANES
-        # One of two classes gains what the other loses.
-        self.n_passes = 1 if net.link == SOFTMAX_LINK and net.n_outputs == 2 else net.n_outputs
+        # The last class gains what the others lose.
+        self.n_passes = net.n_outputs - (net.link == SOFTMAX_LINK)
         self.rows = <vec*>self.take(n_rows * self.row_vecs * LANES)
         self.outputs = self.take(n_rows * net.n_outputs)
         self.by_input = <vec*>self.take(n_rows * transposed.layers.n_vecs * LANES)
-        self.by_hats = <vec*>self.take(round_up(net.n_ranks, LANES) * LANES)
-        self.totals = <vec*>self.take(self.n_passes * n_rows * transposed.layers.n_vecs * LANES)
+        self.totals = <vec*>self.take(net.n_outputs * self.total_vecs(n_rows) * LANES)
+
+    cdef inline Py_ssize_t total_vecs(self, Py_ssize_t n_rows) noexcept nogil:
+        cdef Py_ssize_t n_hat_vecs = round_up(n_rows * self.net.n_ranks, LANES) // LANES
+        return n_rows * self.transposed.layers.n_vecs + n_hat_vecs
 
     cdef void run(
         self, Py_ssize_t n_rows, double share, double* out, double* slopes
     ) noexcept nogil:
-        cdef Py_ssize_t n_outputs = self.net.n_outputs, n_dense = self.net.n_dense
-        cdef Py_ssize_t n_vecs = self.transposed.layers.n_vecs, member, row, k, i
+        cdef Py_ssize_t n_outputs = self.net.n_outputs, size = self.total_vecs(n_rows), member, k, i
+        cdef Py_ssize_t n_input_vecs = n_rows * self.transposed.layers.n_vecs
         cdef Batch batch = self.net.first_batch(self.rows, n_rows)
-        cdef const float* total
-        cdef double factor
-        for i in range(self.n_passes * n_rows * n_vecs):
-            self.totals[i] = splat(0)
+        cdef vec* totals = self.totals
+        cdef const vec* by_input = self.by_input
+        for i in range(n_outputs * size):
+            totals[i] = splat(0)
         for member in range(self.net.n_members):
             self.net.net_inputs(member, 0, &batch, 0, self.net.layers.n_vecs, self.units[0])
             self.finish(member, n_rows, self.outputs)
@@ -112,13 +116,33 @@ cdef class Backward(Pass):
                 out[i] += share * self.outputs[i]
             for k in range(self.n_passes):
                 self.descend(member, n_rows, k)
-                self.add_first_layer(member, &batch, self.totals + k * n_rows * n_vecs)
+                for i in range(n_input_vecs):
+                    totals[k * size + i] = totals[k * size + i] + by_input[i]
+                add_hat_slopes(self.net.member(member), self.net.layers, batch, self.units[0],
+                               totals + k * size + n_input_vecs)
+        for k in range(self.n_passes if self.n_passes < n_outputs else 0):
+            for i in range(size):
+                totals[self.n_passes * size + i] = (
+                    totals[self.n_passes * size + i] - totals[k * size + i]
+                )
         for k in range(n_outputs):
-            factor = share if k < self.n_passes else -share
-            for row in range(n_rows):
-                total = <float*>(self.totals + (k % self.n_passes * n_rows + row) * n_vecs)
-                for i in range(n_dense):
-                    slopes[(row * n_outputs + k) * n_dense + i] += factor * total[i]
+            self.add_totals(totals + k * size, n_rows, share, slopes + k * self.net.n_dense)
+
+    cdef void add_totals(
+        self, vec* totals, Py_ssize_t n_rows, double share, double* slopes
+    ) noexcept nogil:
+        cdef Py_ssize_t n_dense = self.net.n_dense, n_ranks = self.net.n_ranks, row, i
+        cdef Py_ssize_t n_vecs = self.transposed.layers.n_vecs
+        cdef const float* by_hats = <float*>(totals + n_rows * n_vecs)
+        cdef const float* n_cells = self.net.n_cells
+        cdef const float* dense
+        for row in range(n_rows):
+            dense = <float*>(totals + row * n_vecs)
+            for i in range(n_ranks):
+                slopes[i] += share * (dense[i] + n_cells[i] * by_hats[row * n_ranks + i])
+            for i in range(n_ranks, n_dense):
+                slopes[i] += share * dense[i]
+            slopes += self.net.n_outputs * n_dense
 
     cdef void descend(self, Py_ssize_t member, Py_ssize_t n_rows, Py_ssize_t k) noexcept nogil:
         """Overwrites `units` with output k's derivative in each net input, and sets `by_input`."""
@@ -126,6 +150,7 @@ cdef class Backward(Pass):
         cdef Py_ssize_t top = self.net.n_layers - 1, n_outputs = self.net.n_outputs, depth, row, i
         cdef const Panels* layer
         cdef vec* below
+        cdef const vec* slopes
         cdef Batch batch
         for row in range(n_rows):
             link_slopes(self.net.link, self.outputs + row * n_outputs, n_outputs, k,
@@ -135,36 +160,45 @@ cdef class Backward(Pass):
             below = self.units[depth - 1] if depth else self.by_input
             batch = dense_batch(self.units[depth], n_rows, self.net.layers[depth].n_vecs)
             multiply(weights, layer, &batch, 0, layer.n_vecs, below)
-            for i in range(n_rows * layer.n_vecs if depth else 0):
-                below[i] = below[i] * self.slopes[depth - 1][i]
+            if depth:
+                slopes = self.slopes[depth - 1]
+                for i in range(n_rows * layer.n_vecs):
+                    below[i] = below[i] * slopes[i]
 
-    cdef void add_first_layer(
-        self, Py_ssize_t member, const Batch* batch, vec* totals
-    ) noexcept nogil:
-        """Adds `by_input`, and the slope of the piece of broken line on which each rank lies."""
-        cdef Py_ssize_t n_vecs = self.transposed.layers.n_vecs, n_ranks = batch.n_ranks
-        cdef Py_ssize_t width = self.net.layers.n_vecs, row, i, j
-        cdef vec* by_hats = self.by_hats
-        cdef Matrix lanes = Matrix(<float*>by_hats, round_up(n_ranks, LANES), 1, LANES)
-        cdef vec ones = splat(1), left, right, total
-        cdef const float* weights
-        cdef const vec* knot
-        for i in range(batch.n_rows * n_vecs):
-            totals[i] = totals[i] + self.by_input[i]
-        for row in range(batch.n_rows if n_ranks else 0):
-            for j in range(0, width, 2):
-                weights = <const float*>first_rows(self.net.member(member), self.net.layers, j)
-                left = self.units[0][row * width + j]
-                right = self.units[0][row * width + j + 1] if j + 1 < width else splat(0)
-                for i in range(n_ranks):
-                    knot = <const vec*>(weights + batch.knots[row * batch.stride + i])
-                    total = multiply_add(left, knot[2] - knot[0], by_hats[i] if j else splat(0))
-                    by_hats[i] = multiply_add(right, knot[3] - knot[1], total)
-            for i in range((n_ranks + LANES - 1) // LANES):
-                totals[row * n_vecs + i] = multiply_add(
-                    (<vec*>self.net.n_cells)[i], dot_vector(lanes, i * LANES, &ones, NULL, False),
-                    totals[row * n_vecs + i],
-                )
+
+cdef inline void add_hat_slopes_as(
+    const float* member, const Panels* layer, Batch batch, const vec* deltas, vec* totals,
+    Py_ssize_t n_vecs,
+) noexcept nogil:
+    cdef vec[LANES] products  # Each is yet to be summed over its lanes.
+    cdef Matrix lanes = Matrix(<float*>products, LANES, 1, LANES)
+    cdef Py_ssize_t count = 0, row, rank, j, place
+    cdef const vec* knot
+    cdef vec ones = splat(1), product
+    for row in range(batch.n_rows):
+        for rank in range(batch.n_ranks):
+            place, product = batch.knots[row * batch.stride + rank], splat(0)
+            for j in range(n_vecs):
+                knot = first_rows(member + place, layer, j)
+                product = multiply_add(deltas[row * n_vecs + j], knot[2] - knot[0], product)
+            products[count] = product
+            count += 1
+            if count == LANES:
+                totals[0] = totals[0] + dot_vector(lanes, 0, &ones, NULL, False)
+                totals, count = totals + 1, 0
+    if count:
+        lanes.n_rows = count
+        totals[0] = totals[0] + dot_vector(lanes, 0, &ones, NULL, False)
+
+
+cdef void add_hat_slopes(
+    const float* member, const Panels* layer, Batch batch, const vec* deltas, vec* totals
+) noexcept nogil:
+    """For each row and rank, the rise across its cell, to floats in `totals`."""
+    if layer.n_vecs == 2:
+        add_hat_slopes_as(member, layer, batch, deltas, totals, 2)
+    else:
+        add_hat_slopes_as(member, layer, batch, deltas, totals, layer.n_vecs)
 
 
 cdef inline void link_slopes(

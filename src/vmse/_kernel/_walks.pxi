@@ -53,8 +53,7 @@ cdef class Walker(Pass):
                 )
 
     def add_outputs(self, const int32_t[:, ::1] swaps, double share, double[:, :, ::1] out):
-        cdef Py_ssize_t n_outputs = self.net.n_outputs, member, i, k
-        cdef double* own
+        cdef Py_ssize_t n_outputs = self.net.n_outputs, member
         require(swaps.shape[0] == self.n_walks and swaps.shape[1] == self.n_steps, "swaps")
         require(0 <= np.min(swaps) and np.max(swaps) < self.n_columns, "swaps")
         require(out.shape[0] == 1 or out.shape[0] == self.net.n_members, "out")
@@ -62,13 +61,11 @@ cdef class Walker(Pass):
         with nogil:
             for member in range(self.net.n_members):
                 self.walk(member, &swaps[0, 0])
-                own = &out[member % out.shape[0], 0, 0]
-                for k in range(n_outputs):
-                    for i in range(out.shape[1]):
-                        own[i * n_outputs + k] += share * self.value(i, k)
+                add_steps(self.values, self.places, out.shape[1], n_outputs, share,
+                          &out[member % out.shape[0], 0, 0])
 
     def add_credits(self, uint64_t seed, double share, double[:, :, ::1] out):
-        cdef Py_ssize_t n_columns = self.n_columns, member, walk, i, k, there, back, last
+        cdef Py_ssize_t n_columns = self.n_columns, member, walk, first
         cdef int32_t* swaps = <int32_t*>self.take(self.n_walks * self.n_steps)
         require(self.n_steps == 2 * n_columns and out.shape[0] == self.n_walks, "out")
         require(out.shape[1] == n_columns and out.shape[2] == self.net.n_outputs, "out")
@@ -81,18 +78,9 @@ cdef class Walker(Pass):
                     )
                 self.walk(member, swaps)
                 for walk in range(self.n_walks):
-                    for k in range(out.shape[2]):
-                        for i in range(n_columns):
-                            there = walk * self.n_steps + i
-                            back = there + n_columns
-                            last = back + 1 if i + 1 < n_columns else walk * self.n_steps
-                            out[walk, swaps[there], k] += 0.5 * share * (
-                                self.value(there + 1, k) - self.value(there, k)
-                                + (self.value(back, k) - self.value(last, k))
-                            )
-
-    cdef inline float value(self, Py_ssize_t step, Py_ssize_t k) noexcept nogil:
-        return self.values[self.places[step] * self.net.n_outputs + k]
+                    first = walk * self.n_steps
+                    credit_steps(self.values, self.places + first, swaps + first, n_columns,
+                                 out.shape[2], 0.5 * share, &out[walk, 0, 0])
 
     cdef void walk(self, Py_ssize_t member, const int32_t* swaps) noexcept nogil:
         """Fills `values` and `places`."""
@@ -169,6 +157,45 @@ cdef class Walker(Pass):
             for i in range(batch.n_categorical):
                 own = out + columns[n_dense + i] * n_vecs + j
                 own[0] = own[0] + (<const vec*>(<const float*>weights + batch.categories[i]))[0]
+
+
+cdef inline void add_steps_as(
+    const float* values, const int32_t* places, Py_ssize_t n_steps, Py_ssize_t n_outputs,
+    double share, double* out,
+) noexcept nogil:
+    cdef Py_ssize_t step, k
+    for step in range(n_steps):
+        for k in range(n_outputs):
+            out[step * n_outputs + k] += share * values[places[step] * n_outputs + k]
+
+
+cdef void add_steps(
+    const float* values, const int32_t* places, Py_ssize_t n_steps, Py_ssize_t n_outputs,
+    double share, double* out,
+) noexcept nogil:
+    if n_outputs == 1:
+        add_steps_as(values, places, n_steps, 1, share, out)
+    elif n_outputs == 2:
+        add_steps_as(values, places, n_steps, 2, share, out)
+    else:
+        add_steps_as(values, places, n_steps, n_outputs, share, out)
+
+
+cdef inline void credit_steps(
+    const float* values, const int32_t* places, const int32_t* swaps, Py_ssize_t n_columns,
+    Py_ssize_t n_outputs, double share, double* out,
+) noexcept nogil:
+    """Adds a share of each column's step in, less its step out, on one round trip."""
+    cdef Py_ssize_t i, k
+    cdef float before, after
+    for k in range(n_outputs):
+        # How far the way there lies above the way back. The two end where the other begins.
+        before = values[places[n_columns] * n_outputs + k] - values[places[0] * n_outputs + k]
+        for i in range(n_columns - 1, -1, -1):
+            after = before
+            before = (values[places[i] * n_outputs + k]
+                      - values[places[n_columns + i] * n_outputs + k])
+            out[swaps[i] * n_outputs + k] += share * (after - before)
 
 
 cdef inline void draw_round_trip(uint64_t seed, Py_ssize_t n, int32_t* swaps) noexcept nogil:
