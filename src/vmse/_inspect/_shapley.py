@@ -9,6 +9,7 @@ of its own at no more cost than sharing one.
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from itertools import chain
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,9 @@ from vmse._training._pooled import LogPooled
 Starts = NDArray[np.intp]  # For each walk, its background row.
 
 TOLERANCE = 0.015  # The standard error to aim for, relative to the norm of a row's values.
-TRIAL_WALKS = 24  # Each is taken twice, to measure the error.
+FEW_COLUMNS = 10  # So few errors do not average out, so they are allowed half the variance.
+TRIAL_STARTS = 128  # The first walks, which measure that norm, go from this many background rows.
+TWINS = 24  # Of those walks, this many are taken twice, to measure the error.
 MOST_STEPS = 2**16  # For a row, unless one walk from each background row takes more.
 MOST_STARTS = 4096  # A larger background is sampled, which costs about the tolerance.
 BLOCK_VALUES = 2**17  # Steps times outputs at a time.
@@ -47,7 +50,8 @@ class Shapley:
         order = np.random.default_rng(0).permutation(background.n_rows)
         self._starts = background.inputs[order[:MOST_STARTS]]
         self._control = _choose_control(model.blend)
-        self._trial = np.tile(np.arange(TRIAL_WALKS) % len(self._starts), 2)
+        tried = np.arange(np.clip(len(self._starts), TWINS, TRIAL_STARTS)) % len(self._starts)
+        self._trial = np.append(tried[:TWINS], tried)
         # Of a step together, and of one apart.
         self._costs = np.array([1, (1 + sum(n.cost for n, _ in self._control)) / model.blend.cost])
         self._round_trips = lru_cache(64)(Route.round_trips)
@@ -63,12 +67,12 @@ class Shapley:
     def _estimate(self, row: NDArray[Any], poll: Poll) -> Floats:
         n_starts, n_steps = len(self._starts), 2 * self._n_columns
         tour_steps = n_starts * 2**self._n_columns
-        if tour_steps <= 2 * n_steps * (TRIAL_WALKS + max(n_starts, TRIAL_WALKS)):
+        if tour_steps <= 2 * n_steps * max(n_starts, len(self._trial)):
             return self._tour(row, poll)
         together, apart = (partial(walk, row, poll) for walk in (self._together, self._apart))
         shared, own = (np.concatenate(list(walk(self._trial, 0))) for walk in (together, apart))
         factor, n_walks = self._plan(shared[:, 0], shared[:, 1], own)
-        work = n_steps * n_walks @ self._costs
+        work = n_steps * float(n_walks @ self._costs)
         if tour_steps <= min(work, MOST_STEPS):
             return self._tour(row, poll)
         n_walks *= MOST_STEPS / max(work, MOST_STEPS)
@@ -81,14 +85,15 @@ class Shapley:
         axes = (0, 1) if self._classes is None else (0, 1, 2)
 
         def noise(values: Floats) -> Floats:
-            return values[:TRIAL_WALKS] - values[TRIAL_WALKS:]
+            return values[:TWINS] - values[TWINS : 2 * TWINS]
 
         unit = np.abs(credits).max(axis=axes) + 1e-300
         credits, misses = credits / unit, noise(control)
         factor = np.sum(noise(credits) * misses, axes) / (np.sum(misses**2, axes) + 1e-12)
         parts = credits - factor * control, factor * own
-        squared_norm = np.sum(np.add(*parts).mean(axis=0, keepdims=True) ** 2, axes)
-        allowed = len(credits) * TOLERANCE**2 * squared_norm + 1e-12
+        squared_norm = np.sum(np.add(*parts)[TWINS:].mean(axis=0, keepdims=True) ** 2, axes)
+        allowed = 2 * TWINS * TOLERANCE**2 * squared_norm + 1e-12
+        allowed /= 1 + (self._n_columns < FEW_COLUMNS)
         spreads = np.sqrt([np.max(np.sum(noise(part) ** 2, axes) / allowed) for part in parts])
         # The least work for that variance: walks go as their spread over the root of their cost.
         return unit * factor, spreads / self._costs**0.5 * (spreads @ self._costs**0.5)
@@ -99,7 +104,7 @@ class Shapley:
         """Over the background, from the trial and from further walks up to about this number."""
         n_starts = len(self._starts)
         tried = np.bincount(self._trial, minlength=n_starts)
-        counts = np.maximum(tried, max(round(n_walks / n_starts), 1))
+        counts = np.maximum(tried, max(ceil(n_walks / n_starts), 1))
         more = np.repeat(np.arange(n_starts), counts - tried)
         weights, done = 1 / (n_starts * counts[np.append(self._trial, more)]), 0
         total = np.zeros(trial.shape[1:])

@@ -101,12 +101,12 @@ def contributions(
     sizes, labels = _largest(own.values[0], names, max_columns)
     ends = own.base_values[0] + np.append(0, np.cumsum(sizes))
     ax = axes_or_new(ax)
+    ax.use_sticky_edges = False
     colours, places = np.where(sizes > 0, "C3", "C0"), -np.arange(len(sizes))
     ax.barh(places, sizes, left=ends[:-1], color=colours, tick_label=labels)
     ax.secondary_yaxis("right").set_yticks(places, [f"{size:+.3g}" for size in sizes])
     ax.axvline(ends[0], color="0.5", linestyle=":", label=f"Base value: {ends[0]:.4g}")
     ax.axvline(ends[-1], color="0.2", linewidth=1, label=f"Prediction: {ends[-1]:.4g}")
-    ax.use_sticky_edges = False
     ax.set(xlabel=as_text(title))
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
     return ax
