@@ -3,7 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.calibration import CalibrationDisplay
+from sklearn.calibration import CalibrationDisplay, calibration_curve
 from sklearn.inspection import PartialDependenceDisplay, permutation_importance
 
 import vmse
@@ -65,6 +65,36 @@ def test_intervals_mark_the_rows_outside(ax, regressor):
     assert len(ax.collections[-1].get_offsets()) == ((y < low) | (y > high)).sum()
     with pytest.raises(ValueError, match="y has shape"):
         vmse.plot.intervals(regressor, X, y[:5])
+
+
+def test_quantile_bands_are_drawn_along_a_column_or_the_prediction(ax, regressor):
+    vmse.plot.quantiles(regressor, X, y, "x", [0.5, 0.9], ax)
+    wanted = regressor.predict_quantiles(X.sort_values("x"), [0.05, 0.5, 0.75])
+    assert_array_equal(ax.lines[0].get_data(), [np.sort(X.x), wanted[:, 1]])
+    wide, narrow = (band.get_paths()[0].vertices[:, 1] for band in ax.collections[:2])
+    assert_allclose([wide.min(), narrow.max()], [wanted[:, 0].min(), wanted[:, 2].max()])
+    assert len(vmse.plot.quantiles(regressor, X).lines[0].get_xdata()) == 300
+    with pytest.raises(ValueError, match="holds categories"):
+        vmse.plot.quantiles(regressor, X, column="kind")
+    days = pd.DataFrame({"day": pd.date_range("2024-03-01", periods=300, tz="Asia/Tokyo")})
+    model = vmse.VMSERegressor("fast").fit(days[:200], y[:200])
+    line = vmse.plot.quantiles(model, days[::-1], column="day").lines[0]
+    assert line.get_xdata()[0] == days.day[0].to_datetime64()
+
+
+def test_calibration_sets_what_happened_against_what_was_said(ax, regressor, classifier):
+    levels, shares = vmse.plot.calibration(regressor, X, y, ax=ax).lines[0].get_data()
+    assert_allclose(
+        shares, (y.to_numpy()[:, None] <= regressor.predict_quantiles(X, levels)).mean(0)
+    )
+    said, happened = vmse.plot.calibration(classifier, X, labels).lines[0].get_data()
+    wanted = calibration_curve(
+        labels == "up", classifier.predict_proba(X)[:, 1], n_bins=10, strategy="quantile"
+    )
+    assert_allclose([happened, said], wanted)
+    tenths = (y.rank() // 31).astype(int)
+    many = vmse.plot.calibration(vmse.VMSEClassifier("fast").fit(X, tenths), X, tenths, X.x > 0)
+    assert many.lines[0].get_label() == "The predicted class"
 
 
 def test_a_smoother_is_drawn_with_its_band(ax):

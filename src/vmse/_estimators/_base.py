@@ -1,7 +1,7 @@
 """What the classifier and the regressor share: parameters, checks and the fit itself."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -19,23 +19,22 @@ from vmse._checks import (
     is_auto,
 )
 from vmse._estimators._constraints import read_directions
+from vmse._estimators._fitting import fit_model
 from vmse._estimators._inspection import Inspection
 from vmse._estimators._rows import Observed, Rows
-from vmse._inspect._background import summarise
 from vmse._losses import Loss
 from vmse._model import Model
 from vmse._networks import Floats
-from vmse._parallel import check_n_jobs, one_blas_thread
+from vmse._parallel import check_n_jobs
 from vmse._pickling import Stored
 from vmse._sgd import Seed, draw_seeds
 from vmse._table._names import read_columns, read_validation, record_columns
 from vmse._table._reader import Table
 from vmse._training._efforts import EFFORTS
-from vmse._training._ensemble import Ensemble
 from vmse._training._problem import Problem
 from vmse._training._protocols import RecipeReport
 from vmse._training._search import Settings
-from vmse._uncertainty import Evidence, Unseen
+from vmse._uncertainty import Evidence
 
 
 class TableEstimator(Inspection, Stored, BaseEstimator):
@@ -45,6 +44,7 @@ class TableEstimator(Inspection, Stored, BaseEstimator):
     n_features_in_: int
     feature_names_in_: NDArray[np.object_]
     _model: Model[Any, Any]
+    _score_name: ClassVar[str]
     _importances: Floats | None
 
     def __init__(
@@ -178,40 +178,21 @@ class TableEstimator(Inspection, Stored, BaseEstimator):
         observed = Observed(training, groups, self.categorical_features, loss)
         encoder, y = observed.encoder, training.y[observed.rows]
         encoder.warn_of_lost_cells(training.table)
-        judged = validation and validation.encode(encoder, loss)
         directions = read_directions(self.monotonic_cst, training.table, encoder, loss)
+        observed.drop_calendars(directions)
+        encoder, judged, y_val = observed.encoder, None, y[:0]
+        if validation:
+            judged, y_val = validation.encode(encoder, loss), validation.y[validation.counted]
         problem = Problem(
             encoder.layout, loss, observed.examples, observed.groups, judged, directions
         )
-
-        fitted = Ensemble.fit(problem, settings)
-        ensemble, narrow, reports, importances, oob_outputs, judged_outputs = fitted
-        if narrow is not problem:
-            problem = narrow
-            encoder = encoder.without(set(encoder.layout.sources) - set(problem.layout.sources))
-        held = None
-        if validation:
-            calibration = loss.calibrate(problem.judged, judged_outputs)
-            rows = problem.judged_rows
-            y_val = validation.y[validation.counted][rows]
-            held = Unseen.of(calibration.apply(judged_outputs), y_val, problem.judged.row_weights)
-        else:
-            calibration = loss.calibrate(problem.training, oob_outputs)
-        oob = calibration.apply(oob_outputs)
-        if not validation:
-            calibration = loss.balance(calibration, problem.training, oob_outputs, ensemble.predict)
-        unseen = Unseen.of(oob, y, problem.training.row_weights)
-        evidence = Evidence(problem, settings, ensemble, calibration, unseen, held)
-        with one_blas_thread():
-            uncertainty = fit_uncertainty(evidence)
-        summary = summarise(problem.training, problem.layout)
-        model = Model(encoder, ensemble, calibration, uncertainty, summary)
+        model, fitted, oob = fit_model(encoder, problem, y, y_val, settings, fit_uncertainty)
         score = loss.score(oob, y, observed.weights)
         oob = observed.for_each_row(oob, model, self.n_jobs)
 
         record_columns(self, training.table)
-        self._model, self.recipes_ = model, reports
-        self._importances = _shares(importances, encoder.n_columns)
+        self._model, self.recipes_ = model, fitted.reports
+        self._importances = _shares(fitted.importances, encoder.n_columns)
         self.oob_prediction_, self.oob_score_ = oob, score
 
     def _on_rows(self, X: Any, task: Callable[..., NDArray[Any]], axis: int = 0) -> NDArray[Any]:
@@ -220,7 +201,11 @@ class TableEstimator(Inspection, Stored, BaseEstimator):
 
     def _member_outputs(self, X: Any) -> Floats:
         """Before calibration: (members, rows, outputs)."""
-        return self._on_rows(X, self._fitted.ensemble.predict_members, axis=1)
+        return self._on_rows(X, self._fitted.member_outputs, axis=1)
+
+    def _score_outputs(self, y: ArrayLike, outputs: Floats) -> float:
+        """As `score`, from outputs before calibration."""
+        raise NotImplementedError
 
     def _check_state(self) -> None:
         """Raises unless what came from a file belongs together."""

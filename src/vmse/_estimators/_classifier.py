@@ -4,13 +4,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 
 from vmse._checks import check_flag
 from vmse._estimators._base import TableEstimator
 from vmse._estimators._rows import Rows
 from vmse._losses import ClassCalibration, CrossEntropy
 from vmse._model import Model
-from vmse._networks import Floats
+from vmse._networks import Examples, Floats
 from vmse._pickling import public
 from vmse._sgd import Seed
 from vmse._table._targets import match_labels, read_labels, read_weights
@@ -83,6 +84,7 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
 
     classes_: NDArray[Any]
     _model: Model[ClassCalibration, Sets]
+    _score_name = "Accuracy"
 
     def __init__(
         self,
@@ -168,6 +170,10 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
         self._fit(training, validation, groups, loss, Sets.fit)
         self.classes_ = classes
         return self
+
+    def _score_outputs(self, y: ArrayLike, outputs: Floats) -> float:
+        best = self._model.calibration.apply(outputs).argmax(axis=1)
+        return accuracy_score(y, self.classes_[best])
 
     def _check_state(self) -> None:
         super()._check_state()
@@ -301,8 +307,17 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
         """
         allow_empty = check_flag("allow_empty", allow_empty)
         per_class = check_flag("per_class", per_class)
-        least = self._fitted.uncertainty.least_probabilities(coverage, per_class)
-        probabilities = self.predict_proba(X)
-        if not allow_empty:
-            least = np.minimum(least, probabilities.max(axis=1, keepdims=True))
-        return probabilities >= least
+        model = self._fitted
+        later = (model.forecast and model.forecast.uncertainty) or model.uncertainty
+        within, beyond = (
+            own.least_probabilities(coverage, per_class) for own in (model.uncertainty, later)
+        )
+
+        def sets(examples: Examples, rows: NDArray[np.int32]) -> NDArray[np.bool_]:
+            probabilities = model.predict(examples, rows)
+            least = np.where(model.is_outside(examples, rows)[:, None], beyond, within)
+            if not allow_empty:
+                least = np.minimum(least, probabilities.max(axis=1, keepdims=True))
+            return probabilities >= least
+
+        return self._on_rows(X, sets)

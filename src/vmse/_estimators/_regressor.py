@@ -1,9 +1,11 @@
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
 from vmse._estimators._base import TableEstimator
@@ -84,6 +86,7 @@ class VMSERegressor(RegressorMixin, TableEstimator):
     """
 
     _model: Model[NumberCalibration, Distribution | SymmetricErrors]
+    _score_name = "R²"
 
     def __init__(
         self,
@@ -211,8 +214,8 @@ class VMSERegressor(RegressorMixin, TableEstimator):
             return self._like_y(self._on_rows(X, model.predict))
 
         def with_spread(examples: Examples, rows: NDArray[np.int32]) -> Floats:
-            members = model.ensemble.predict_members(examples, rows)
-            mean = model.ensemble.predict(examples, rows)
+            members = model.member_outputs(examples, rows)
+            mean = model.outputs(examples, rows)
             variance = np.zeros_like(mean)
             for share, outputs in zip(model.blend.member_shares, members, strict=True):
                 variance += share * (outputs - mean) ** 2
@@ -307,15 +310,11 @@ class VMSERegressor(RegressorMixin, TableEstimator):
         return self._quantiles(X, np.array([1 - coverage, 1 + coverage]) / 2)
 
     def _quantiles(self, X: Any, levels: Floats) -> Floats:
-        model = self._fitted
-
-        def quantiles(examples: Examples, rows: NDArray[np.int32]) -> Floats:
-            outputs = model.ensemble.predict(examples, rows)
-            inputs = examples.inputs.take(rows, axis=0).astype(np.float32, copy=False)
-            return model.uncertainty.quantiles(inputs, outputs, model.calibration, levels)
-
-        found = self._on_rows(X, quantiles)
+        found = self._on_rows(X, partial(self._fitted.quantiles, levels=levels))
         return found[:, 0] if self.oob_prediction_.ndim == 1 else found
+
+    def _score_outputs(self, y: ArrayLike, outputs: Floats) -> float:
+        return r2_score(y, self._model.calibration.apply(outputs))
 
     def _check_state(self) -> None:
         super()._check_state()

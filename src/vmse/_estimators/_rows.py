@@ -1,5 +1,6 @@
 """From the user's rows to the observations that are learned from, and back."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,6 +15,9 @@ from vmse._table._names import marked_columns
 from vmse._table._reader import Selection, Table
 from vmse._table._targets import read_groups
 from vmse._training._observations import find_observations
+from vmse._wild import FEW
+
+FEW_COPIES = 0.2  # Of the rows.
 
 
 class Rows(NamedTuple):
@@ -35,6 +39,9 @@ class Rows(NamedTuple):
 class Observed:
     """The training rows as independent observations, with an encoder that learned from those."""
 
+    encoder: Encoder
+    examples: Examples
+
     def __init__(self, given: Rows, groups: ArrayLike | None, marks: Any, loss: Loss) -> None:
         table, counted = given.table, given.counted
         self._given, marked = given, marked_columns(marks, table)
@@ -43,7 +50,8 @@ class Observed:
             raise ValueError("Fitting needs at least 2 rows with a weight above 0; got 1 sample.")
         self.groups = None if groups is None else read_groups(groups, table, counted)
         self._of_counted: Selection = slice(None)
-        self._encode(marked, loss)
+        self._loss = loss
+        self._encode(Encoder.fit(table, marked, counted))
 
         tallies = np.broadcast_to(
             np.asarray(1 if given.tallies is None else given.tallies, float), table.n_rows
@@ -52,13 +60,31 @@ class Observed:
         if found is not None:
             rows, self.weights, self.groups, self._of_counted = found
             self.rows = np.arange(table.n_rows)[counted][rows]
-            self._encode(marked, loss)
+            if self._would_encode_alike(rows):
+                self.examples = _weighted(self.examples.take(rows), self.weights)
+            else:
+                self._encode(Encoder.fit(table, marked, self.rows))
 
-    def _encode(self, marked: set[int], loss: Loss) -> None:
-        table, y = self._given[:2]
-        self.encoder = Encoder.fit(table, marked, self.rows)
-        all_rows = self.encoder.encode(table, loss.n_targets)
+    def _would_encode_alike(self, rows: NDArray[np.intp]) -> bool:
+        """Whether copies are too few to move the scales, and no level owes its place to them."""
+        n_rows, layout = self.examples.n_rows, self.encoder.layout
+        if not (1 - FEW_COPIES) * n_rows <= len(rows) <= n_rows:
+            return False
+        codes = self.examples.inputs[:, layout.n_dense :].astype(np.intp)
+        before = np.bincount(codes.ravel())
+        after = np.bincount(codes[rows].ravel(), minlength=len(before))
+        return bool((after >= np.minimum(before, FEW)).all())
+
+    def _encode(self, encoder: Encoder) -> None:
+        (table, y), loss = self._given[:2], self._loss
+        self.encoder = encoder
+        all_rows = encoder.encode(table, loss.n_targets)
         self.examples = _select(all_rows, self.rows, y, self.weights, loss)
+
+    def drop_calendars(self, columns: Iterable[int]) -> None:
+        """Reads these columns, if they are dates, as instants alone."""
+        if (encoder := self.encoder.without_calendars(columns)) is not self.encoder:
+            self._encode(encoder)
 
     def for_each_row(self, values: Floats, model: Model[Any, Any], n_jobs: int | None) -> Floats:
         """Spreads the observations' values over the user's rows, and predicts idle ones."""
@@ -78,4 +104,8 @@ def _select(
     """With their targets, and their weights unless these are all equal."""
     examples = all_rows if isinstance(rows, slice) else all_rows.take(rows)
     examples.targets[:] = loss.targets(y[rows])
-    return replace(examples, weights=weights / weights.max()) if np.ptp(weights) else examples
+    return _weighted(examples, weights)
+
+
+def _weighted(examples: Examples, weights: Floats) -> Examples:
+    return replace(examples, weights=weights / weights.max() if np.ptp(weights) else None)

@@ -47,7 +47,7 @@ def differentiate(model: Model[Any, Any], table: Table, n_jobs: int | None) -> F
     numbers, by_column = reader.read(table), _BY_COLUMN[reader]
 
     def task(examples: Examples, rows: NDArray[np.int32]) -> Floats:
-        outputs, by_input = model.ensemble.differentiate(examples, rows, encoder.layout.n_dense)
+        outputs, by_input = model.differentiate(examples, rows)
         by_number = encoder.scales.unscale_slopes(numbers[rows[0] : rows[-1] + 1], by_input)
         return by_column(model.calibration.differentiate(outputs, by_number))
 

@@ -15,7 +15,14 @@ import numpy as np
 
 from vmse._networks import Examples
 from vmse._table._cells import is_gap, tidy
-from vmse._table._columns import CategoricalColumn, Column, NumberedColumn, UnusedColumn
+from vmse._table._columns import (
+    CalendarColumn,
+    CategoricalColumn,
+    Column,
+    DateColumn,
+    NumberedColumn,
+    UnusedColumn,
+)
 from vmse._table._columns._choice import choose_column
 from vmse._table._columns._numbers import misread_thousands
 from vmse._table._layout import RowLayout
@@ -41,7 +48,11 @@ class Encoder:
     def fit(cls, table: Table, marked: Collection[int], rows: Selection) -> Self:
         """Learns from `rows` alone. The `marked` columns are categories whatever their type."""
         names = fitted_names(table)
-        kinds = tuple(choose_column(table, j, rows, j in marked) for j in range(table.n_columns))
+        chosen = (choose_column(table, j, rows, j in marked) for j in range(table.n_columns))
+        kinds = tuple(
+            CalendarColumn.of(kind, table, j, rows) if isinstance(kind, DateColumn) else kind
+            for j, kind in enumerate(chosen)
+        )
         reader, numbers = NumberReader(kinds).with_origins(table, rows)
         encoder = cls(names, reader, Scales.fit(numbers, rows))
         # `encode` will not see a column that only its infinities kept from being constant.
@@ -61,6 +72,18 @@ class Encoder:
         kept = np.flatnonzero(~np.isin(self.reader.sources, dropped))
         reader = replace(self.reader, columns=tuple(kinds))
         return replace(self, reader=reader, scales=self.scales.take(kept))
+
+    def without_calendars(self, columns: Iterable[int]) -> Self:
+        """With these columns, if they are dates, yielding their instants alone."""
+        kinds, sources, dropped = list(self.columns), self.reader.sources, []
+        for j in columns:
+            if isinstance(kind := kinds[j], CalendarColumn):
+                kinds[j] = kind.plain
+                dropped += np.flatnonzero(sources == j)[1:].tolist()
+        if not dropped:
+            return self
+        scales = self.scales.take(np.delete(np.arange(len(sources)), dropped))
+        return replace(self, reader=replace(self.reader, columns=tuple(kinds)), scales=scales)
 
     def without_idle(self) -> Self:
         """Without the numeric columns that give no input."""

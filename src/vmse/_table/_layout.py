@@ -44,7 +44,10 @@ class RowLayout:
 
     def only(self, columns: Sequence[int]) -> Self:
         """Without the inputs of all other columns."""
-        is_kept = np.isin(self.sources, columns)
+        return self.take(np.isin(self.sources, columns))
+
+    def take(self, is_kept: NDArray[np.bool_]) -> Self:
+        """With the marked inputs alone."""
         return type(self)(
             self.sources[is_kept],
             self.noise_scales[is_kept[: self.n_dense]],

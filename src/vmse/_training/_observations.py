@@ -91,6 +91,7 @@ def _chances(
     """How often the inputs of the wanted rows would arise, were the columns independent."""
     places = np.unique(layout.sources, return_index=True)[1]
     fine = np.flatnonzero(layout.hat_levels >= FINE_HAT_LEVELS)
+    fine = fine[np.unique(layout.sources[fine], return_index=True)[1]]  # A date has several.
     sample = np.sort(examples.inputs[rows[:SAMPLE_ROWS]].T)  # Rows come in order of their hash.
     rows = rows[wanted]
     chances = np.ones(len(rows))

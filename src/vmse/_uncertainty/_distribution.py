@@ -12,12 +12,13 @@ from vmse._networks import Floats, Networks, Singles
 from vmse._sgd import draw_seeds
 from vmse._table._layout import RowLayout
 from vmse._uncertainty._errors import Errors
-from vmse._uncertainty._evidence import ENOUGH_ROWS, Evidence, Unseen
+from vmse._uncertainty._evidence import ENOUGH_ROWS, Evidence, Later, Unseen
 from vmse._uncertainty._reach import Reach
 from vmse._uncertainty._shape import SIZES, examples_of, learn_shapes, with_prediction
 
 OWN_SHAPES = 4  # More outputs share one set of networks, which sees none of their predictions.
 MOST_CELLS = 300_000
+GROWTHS = (1.0, 3.0, 10.0, 30.0, 100.0)
 DOUBT = 1.2  # The standard deviation that a row gains, for each unit of its distance.
 
 
@@ -27,6 +28,11 @@ class Distribution:
     shapes: tuple[Networks, ...]  # For each output, or one for all, or none on very few rows.
     reach: Reach
     n_rows: int
+    growth: float = GROWTHS[0]  # Errors grow as the root of 1 + this times the horizon.
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.growth < np.inf:
+            raise ValueError("The errors' growth must be a finite number, and not negative.")
 
     @classmethod
     def fit(cls, evidence: Evidence) -> Self:
@@ -46,17 +52,39 @@ class Distribution:
         validation, examples = evidence.validation, evidence.problem.judged
         if validation and len(validation.rows) >= ENOUGH_ROWS:
             validation = _at_most(validation, max(MOST_CELLS // n_outputs, 2000), rng)
-            return fitted._set_by(validation, examples.inputs[validation.rows], rng)
+            inputs = examples.inputs[validation.rows]
+            return fitted._set_by(validation, inputs, fitted._errors_of(validation, rng), rng)
         return fitted
 
-    def _set_by(self, unseen: Unseen, inputs: Singles, rng: np.random.Generator) -> Self:
-        """With the lines and the corrections of these rows."""
+    def for_later(self, later: Later) -> Self:
+        """With the errors of these rows, which grow with their horizons."""
+        (unseen, inputs, horizons, origins), rng = later, np.random.default_rng(0)
+        found = self._errors_of(unseen, rng)
+        is_error = unseen.y != [errors.support.mass for errors in self.errors]
+        growth = _best_growth(found, is_error, horizons)
+        found /= _stretches(growth, horizons)[:, None]
+        if origins is not None:
+            # A backtest ran high or low as a whole. The future is as likely to do the opposite.
+            mirrored, errors = found.copy(), np.ma.array(found, mask=~is_error)
+            for origin in np.unique(origins):
+                own = origins == origin
+                mirrored[own] -= 2 * np.ma.median(errors[own], axis=0).filled(0)
+            twice = np.tile(np.arange(len(found)), 2)
+            unseen, inputs, found = unseen.take(twice), inputs[twice], np.vstack([found, mirrored])
+        return replace(self._set_by(unseen, inputs, found, rng), growth=growth)
+
+    def _errors_of(self, unseen: Unseen, rng: np.random.Generator) -> Floats:
+        return np.transpose([e.errors_of(unseen.output(j), rng) for j, e in enumerate(self.errors)])
+
+    def _set_by(
+        self, unseen: Unseen, inputs: Singles, found: Floats, rng: np.random.Generator
+    ) -> Self:
+        """With the lines and the corrections of these rows, whose errors are `found`."""
         errors = []
         for j, probabilities in enumerate(self._probabilities(inputs, unseen.predictions)):
             rows = unseen.output(j)
-            found = self.errors[j].errors_of(rows, rng)
-            own = self.errors[j].with_line_of(rows, found)
-            errors.append(own.corrected(rows, own.line.levels_of(found), probabilities, rng))
+            own = self.errors[j].with_line_of(rows, found[:, j])
+            errors.append(own.corrected(rows, own.line.levels_of(found[:, j]), probabilities, rng))
         return replace(self, errors=tuple(errors))
 
     def suits(self, layout: RowLayout, n_outputs: int) -> bool:
@@ -89,20 +117,37 @@ class Distribution:
         outputs: Floats,
         scale: NumberCalibration,
         levels: Floats,
-        drifts: Floats | None = None,
+        horizons: Floats | None = None,
     ) -> Floats:
-        """(rows, outputs, levels). `drifts` are further deviations, in the units of `outputs`."""
+        """(rows, outputs, levels). `horizons` are for rows outside the training period."""
         predictions, scores = scale.apply(outputs), ndtri(levels)
-        doubts = DOUBT * self.reach.distances(inputs)[:, None]
-        doubts = (doubts if drifts is None else np.hypot(doubts, drifts)) * scale.rise(predictions)
+        doubts = self.reach.distances(inputs)[:, None] * (DOUBT * scale.rise(predictions))
+        stretches = None if horizons is None else _stretches(self.growth, horizons)
         out = np.empty((*predictions.shape, len(levels)))
         for j, probabilities in enumerate(self._probabilities(inputs, predictions)):
             errors = self.errors[j]
             errors.inverse.fill(
-                probabilities, predictions[:, j], doubts[:, j], errors.correction.at(levels),
-                scores, scale.bounds[0, j], scale.bounds[1, j], out[:, j],
+                probabilities, predictions[:, j], stretches, doubts[:, j],
+                errors.correction.at(levels), scores, scale.bounds[0, j], scale.bounds[1, j],
+                out[:, j],
             )  # fmt: skip
         return out
+
+
+def _stretches(growth: float, horizons: Floats) -> Floats:
+    return np.sqrt(1 + growth * horizons)
+
+
+def _best_growth(errors: Floats, is_error: NDArray[np.bool_], horizons: Floats) -> float:
+    """The likeliest, were the errors Laplace's."""
+    sizes = np.minimum(abs(errors), np.quantile(abs(errors), 0.99, axis=0)) * is_error
+
+    def cost(growth: float) -> float:
+        stretches = _stretches(growth, horizons)
+        totals = (sizes / stretches[:, None]).sum(axis=0) + 1e-300
+        return is_error.sum(axis=0) @ np.log(totals) + (np.log(stretches) @ is_error).sum()
+
+    return min(GROWTHS, key=cost)
 
 
 def _at_most(unseen: Unseen, n_rows: int, rng: np.random.Generator) -> Unseen:

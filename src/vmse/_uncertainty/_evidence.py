@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vmse._checks import check_coverage
-from vmse._networks import Floats
+from vmse._networks import Floats, Singles
 from vmse._out_of_bag import known_rows
 from vmse._training._ensemble import Ensemble
 from vmse._training._problem import Problem
@@ -38,6 +38,15 @@ class Unseen(NamedTuple):
 
     def output(self, j: int) -> Self:
         return self._replace(predictions=self.predictions[:, j], y=self.y[:, j])
+
+
+class Later(NamedTuple):
+    """Rows that were predicted from earlier ones alone."""
+
+    unseen: Unseen
+    inputs: Singles
+    horizons: Floats
+    origins: NDArray[np.intp] | None  # For backtests, the one that each row belongs to.
 
 
 class Evidence(NamedTuple):

@@ -28,6 +28,7 @@ class Inverse:
         self,
         probabilities: Floats,
         predictions: Floats,
+        stretches: Floats | None,
         doubts: Floats,
         levels: Floats,
         scores: Floats,

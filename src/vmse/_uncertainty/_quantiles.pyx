@@ -139,18 +139,20 @@ cdef class Inverse:
 
     def fill(
         self, const double[:, ::1] probabilities, const double[:] predictions,
-        const double[:] doubts, const double[::1] levels, const double[::1] scores,
-        double least, double most, double[:, :] out,
+        const double[:] stretches, const double[:] doubts, const double[::1] levels,
+        const double[::1] scores, double least, double most, double[:, :] out,
     ):
         """`doubts` add to the standard deviation, and `scores` are a normal's at the levels."""
         cdef Py_ssize_t row, j, k, n_bins = self.edges.shape[0] - 1
-        cdef bint has_mass = probabilities.shape[1] > n_bins
+        cdef bint has_mass = probabilities.shape[1] > n_bins, is_stretched = stretches is not None
         cdef double[MOST_EDGES] totals
         cdef double unit = self.unit
         cdef double centre, size, binned, rest, share, value, floor, ceiling, own, wider
         with nogil:
             for row in range(predictions.shape[0]):
                 centre, size = self.placer.place(predictions[row] / unit)
+                if is_stretched:
+                    size *= stretches[row]
                 binned = totals[0] = 0
                 for k in range(n_bins):
                     binned += probabilities[row, k]

@@ -1,6 +1,6 @@
 """Sets of classes: those whose probability reaches a conformal threshold."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from vmse._networks import Floats
 from vmse._table._layout import RowLayout
-from vmse._uncertainty._evidence import ENOUGH_ROWS, Evidence, Unseen, check_supported
+from vmse._uncertainty._evidence import ENOUGH_ROWS, Evidence, Later, Unseen, check_supported
 from vmse._uncertainty._line import LEAST_BLOCK, Line, effective_rows
 
 MISSES = np.concatenate([[0], expit(np.arange(-10, 4.1, 0.25)), [1]])
@@ -37,13 +37,20 @@ class Sets:
 
     @classmethod
     def fit(cls, evidence: Evidence) -> Self:
-        unseen, validation = evidence.out_of_bag, evidence.validation
-        overall, (by_class, _) = _thresholds(*_of_truth(unseen)), _by_class(unseen)
-        if validation and len(validation.rows) >= ENOUGH_ROWS:
-            overall = _thresholds(*_of_truth(validation))
-            own, counts = _by_class(validation)
-            by_class = np.where(counts >= ENOUGH_ROWS, own, by_class)
-        return cls(MISSES, overall, by_class, len(unseen.rows))
+        unseen = evidence.out_of_bag
+        sets = cls(MISSES, _thresholds(*_of_truth(unseen)), _by_class(unseen)[0], len(unseen.rows))
+        return sets._set_by(evidence.validation) if evidence.validation else sets
+
+    def for_later(self, later: Later) -> Self:
+        return self._set_by(later.unseen)
+
+    def _set_by(self, unseen: Unseen) -> Self:
+        """With these rows' thresholds, wherever there are enough of them."""
+        if len(unseen.rows) < ENOUGH_ROWS or self.by_class is None:
+            return self
+        own, counts = _by_class(unseen)
+        by_class = np.where(counts >= ENOUGH_ROWS, own, self.by_class)
+        return replace(self, overall=_thresholds(*_of_truth(unseen)), by_class=by_class)
 
     def suits(self, layout: RowLayout, n_outputs: int) -> bool:
         return True

@@ -7,14 +7,16 @@ from vmse.plot._columns import contributions, importances
 from vmse.plot._errors import error_distribution
 from vmse.plot._smoother import smoother
 from vmse.plot._training import learning_curves, score_by_members
-from vmse.plot._uncertainty import intervals
+from vmse.plot._uncertainty import calibration, intervals, quantiles
 
 __all__ = [
+    "calibration",
     "contributions",
     "error_distribution",
     "importances",
     "intervals",
     "learning_curves",
+    "quantiles",
     "score_by_members",
     "smoother",
 ]

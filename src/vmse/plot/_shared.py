@@ -3,11 +3,22 @@
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
 from numpy.typing import ArrayLike
+
+from vmse._networks import Floats
+from vmse._table._columns import DateColumn
 
 
 def axes_or_new(ax: Axes | None) -> Axes:
     return plt.subplots(layout="constrained")[1] if ax is None else ax
+
+
+def date_axis(ax: Axes, kind: DateColumn, microseconds: Floats) -> np.ndarray:
+    """Labels the x axis in the column's zone, and returns the values to draw against it."""
+    ax.xaxis_date(kind.tzinfo)
+    ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator(), kind.tzinfo))
+    return microseconds.round().astype("datetime64[us]")
 
 
 def as_text(name: object) -> str:

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import ConciseDateFormatter
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 from sklearn.utils.validation import check_is_fitted
@@ -12,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from vmse._checks import check_coverage
 from vmse._smoother import KernelSmoother
 from vmse._table._columns import DateColumn, NumberColumn
-from vmse.plot._shared import as_text, axes_or_new, shaped_like
+from vmse.plot._shared import as_text, axes_or_new, date_axis, shaped_like
 
 _TIME_UNITS = {"days": 864e8, "hours": 36e8, "minutes": 6e7, "seconds": 1e6, "ms": 1e3}
 
@@ -61,11 +60,7 @@ def smoother(
     name, sigma = as_text(units.names[0] if units.names else "x"), f"{units.x_scale[0]:.3g}"
     (kind,) = units.reader.columns
     if isinstance(kind, DateColumn):
-        ax.xaxis_date(kind.tzinfo)
-        ax.xaxis.set_major_formatter(
-            ConciseDateFormatter(ax.xaxis.get_major_locator(), kind.tzinfo)
-        )
-        x, grid = (values.round().astype("datetime64[us]") for values in (x, grid))
+        x, grid = (date_axis(ax, kind, values) for values in (x, grid))
     elif isinstance(kind, NumberColumn):
         x, grid = x + float(kind.origin), grid + float(kind.origin)
     else:

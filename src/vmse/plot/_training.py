@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from vmse._bag import Bag
 from vmse._estimators import VMSEClassifier, VMSERegressor
-from vmse.plot._shared import axes_or_new, shaped_like
+from vmse.plot._shared import axes_or_new
 
 Model = Bag | VMSERegressor | VMSEClassifier
 
@@ -91,22 +91,20 @@ def score_by_members(model: Model, X: Any, y: ArrayLike, ax: Axes | None = None)
     >>> vmse.plot.score_by_members(model, X, y).get_ylabel()
     'R²'
     """
-    # A classifier calibrates the blend, and not each member.
-    members = (
-        model._member_outputs(X) if isinstance(model, VMSEClassifier) else model.predict_members(X)
-    )
-    shares = np.ones(len(members)) if isinstance(model, Bag) else model._model.blend.member_shares
+    if isinstance(model, Bag):
+        members, name, score = model.predict_members(X), "R²", r2_score
+        shares = np.ones(len(members))
+    else:
+        # An estimator calibrates the blend, and not each member.
+        members, name, score = model._member_outputs(X), model._score_name, model._score_outputs
+        shares = model._model.blend.member_shares
     total, weight, scores = np.zeros(members.shape[1:]), 0.0, []
     for share, member in zip(shares, members, strict=True):
         total += share * member
         weight += share
-        if isinstance(model, VMSEClassifier):
-            best = model._model.calibration.apply(total / weight).argmax(axis=1)
-            scores.append(np.mean(model.classes_[best] == shaped_like(y, best)))
-        else:
-            scores.append(r2_score(y, total / weight))
+        scores.append(score(y, total / weight))
     ax = axes_or_new(ax)
     ax.plot(np.arange(1, len(scores) + 1), scores, marker="o")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.set(xlabel="Members", ylabel="Accuracy" if isinstance(model, VMSEClassifier) else "R²")
+    ax.set(xlabel="Members", ylabel=name)
     return ax

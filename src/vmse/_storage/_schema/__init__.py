@@ -5,10 +5,17 @@ node's fields, whose own nodes are already upgraded, and returns the next versio
 only literals, so that it keeps its meaning however the code changes.
 """
 
-from vmse._storage._schema import _columns, _estimators, _networks, _smoother, _uncertainty
+from vmse._storage._schema import (
+    _columns,
+    _estimators,
+    _forecast,
+    _networks,
+    _smoother,
+    _uncertainty,
+)
 
 FORMAT_VERSION = 2
 RECORDS = _networks.RECORDS | _columns.RECORDS | _estimators.RECORDS | _smoother.RECORDS
-RECORDS |= _uncertainty.RECORDS
+RECORDS |= _uncertainty.RECORDS | _forecast.RECORDS
 # By the version that they read, and then by tag.
 UPGRADES = {1: _networks.FROM_1 | _columns.FROM_1 | _estimators.FROM_1 | _smoother.FROM_1}

@@ -5,6 +5,7 @@ from typing import Any
 from vmse._storage._nodes import Node, node
 from vmse._storage._schema._record import NONE, Many, Record
 from vmse._table._columns import (
+    CalendarColumn,
     CategoricalColumn,
     Column,
     DateColumn,
@@ -31,6 +32,15 @@ RECORDS = {
         NumberColumn, {"unit": str, "decimal": str, "thousands": str, "origin": int}
     ),
     "date column": Record(DateColumn, {"zone": [str, NONE], "day_first": [bool, NONE]}),
+    "calendar column": Record(
+        CalendarColumn,
+        {
+            "zone": [str, NONE],
+            "day_first": [bool, NONE],
+            "cycles": Many(str),
+            "has_many_zones": bool,
+        },
+    ),
     "time column": Record(TimeColumn, {}),
     "duration column": Record(DurationColumn, {}),
     "untyped column": Record(UntypedColumn, {}),

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from vmse._estimators import VMSEClassifier, VMSERegressor
+from vmse._forecast import Forecast
 from vmse._losses import ClassCalibration, LogScale, TargetScale
 from vmse._model import Model
 from vmse._networks import Networks
@@ -59,6 +60,7 @@ RECORDS = {
             "summary": [SINGLES, NONE],
             "calibration": CALIBRATIONS,
             "uncertainty": UNCERTAINTIES,
+            "forecast": [Forecast, NONE],
         },
     ),
     "scales": Record(
@@ -145,6 +147,7 @@ def _estimator_from_1(
         summary=None,
         calibration=calibration,
         uncertainty=uncertainty,
+        forecast=None,
     )
     return node(
         tag,

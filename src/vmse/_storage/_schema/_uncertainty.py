@@ -16,7 +16,13 @@ UNCERTAINTIES = [Distribution, SymmetricErrors, Sets]
 RECORDS = {
     "distribution": Record(
         Distribution,
-        {"errors": Many(Errors), "shapes": Many(Networks), "reach": Reach, "n_rows": int},
+        {
+            "errors": Many(Errors),
+            "shapes": Many(Networks),
+            "reach": Reach,
+            "n_rows": int,
+            "growth": float,
+        },
     ),
     "errors": Record(
         Errors,

@@ -1,0 +1,163 @@
+"""Chooses a forecast's parts, and measures its errors, by forecasting the past."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vmse._forecast._clock import Clock
+from vmse._forecast._forecast import Forecast, Timeless, faded
+from vmse._forecast._history import History
+from vmse._losses import Loss
+from vmse._networks import Examples, Floats
+from vmse._out_of_bag import mean_where_known
+from vmse._table._encoder import Encoder
+from vmse._training._ensemble import Ensemble
+from vmse._uncertainty import Evidence, Later, Unseen
+
+# After these shares of the rows, a backtest starts.
+ORIGINS = {"fast": (0.6, 0.8), "standard": (0.55, 0.7, 0.85), "thorough": (0.5, 0.6, 0.7, 0.8, 0.9)}
+LEAST_ROWS = 10
+MOST_PAST, MOST_FUTURE = 30_000, 5000
+NEGLIGIBLE = 0.02  # Of the out-of-bag loss. Time that explains less needs no backtest.
+SHARES, TREND_SHARES = np.linspace(0, 1, 11), np.linspace(0, 1, 5)
+USUAL_SHARE, PULL = 0.6, 0.3  # A trial must gain in log loss to move the share from its usual.
+LEAST_TREND_GAIN = 0.25
+HORIZON = 0.3  # Of the training period: how far a backtest runs.
+
+
+class Trial(NamedTuple):
+    """The outputs of a forecast's parts, for rows after all that they learned from."""
+
+    examples: Examples
+    y: NDArray[Any]
+    horizons: Floats
+    anchored: Floats
+    timeless: Floats
+    trend: Floats
+
+    def outputs(self, share: float, trend_share: float) -> Floats:
+        return share * (self.anchored + trend_share * self.trend) + (1 - share) * self.timeless
+
+    def loss(self, loss: Loss, share: float, trend_share: float) -> float:
+        losses = loss.row_losses(self.outputs(share, trend_share), self.examples.targets)
+        return mean_where_known(losses, self.examples.weights)
+
+
+def fit_forecast(
+    encoder: Encoder,
+    clock: Clock,
+    evidence: Evidence,
+    oob_loss: float,
+    y: NDArray[Any],
+    uncertainty: Any,
+    later: tuple[Examples, NDArray[Any]] | None,
+) -> Forecast:
+    """`later` are validation rows outside the period, and their y. They replace the backtests."""
+    problem, settings, ensemble = evidence.problem, evidence.settings, evidence.ensemble
+    history, loss = History.of(encoder, problem, clock), problem.loss
+    zeros = np.zeros(loss.n_outputs)
+    held = Forecast(clock, history.anchors(), 1.0, None, zeros, zeros, None)
+    settings, timeless = settings._replace(verbose=False), None
+    if later:
+        timeless = history.fit_timeless(settings, later[0])
+        trials = [_try(history, ensemble, timeless, *later, clock.horizons(later[0].inputs))]
+    elif _effect_of_time(history, ensemble) > NEGLIGIBLE * oob_loss:
+        trials = list(_backtests(history, evidence, y))
+    else:
+        trials = []
+    if not trials:
+        return held
+
+    share, trend_share = _choose(loss, trials)
+    if share < 1 and not later:
+        timeless = history.fit_timeless(settings)
+    return replace(
+        held,
+        anchors=history.anchors(is_trending=trend_share > 0),
+        share=share,
+        timeless=timeless if share < 1 else None,
+        offsets=zeros if timeless else (1 - share) * loss.baseline,
+        trends=share * trend_share * history.trends(ensemble),
+        uncertainty=uncertainty.for_later(
+            _later(held, trials, evidence.calibration, share, trend_share, not later)
+        ),
+    )
+
+
+def _effect_of_time(history: History, ensemble: Ensemble) -> float:
+    """The loss that the outputs' changes with time alone would cause."""
+    loss, outputs = history.problem.loss, history.probe(ensemble, 1.0)[1]
+    middle = outputs.mean(axis=0)
+    changes = loss.whiten(middle, outputs - middle)
+    return float(loss.cost_of_variance * np.square(changes).sum(axis=2).mean())
+
+
+def _backtests(history: History, evidence: Evidence, y: NDArray[Any]) -> Iterator[Trial]:
+    times, rng = history.times, np.random.default_rng(0)
+    settings = evidence.settings._replace(effort="fast", verbose=False)
+    origins = (np.array(ORIGINS[evidence.settings.effort]) * len(times)).astype(int)
+
+    def some(start: int, stop: int, most: int) -> History:
+        n_rows = min(stop - start, most)
+        return history.take(start + np.sort(rng.choice(stop - start, n_rows, replace=False)))
+
+    # Rows of one time stay together.
+    for cut in np.unique(np.searchsorted(times, times[origins])).tolist():
+        stop = int(np.searchsorted(times, times[cut] + HORIZON, "right"))
+        if min(cut, stop - cut) >= LEAST_ROWS:
+            past, future = some(0, cut, MOST_PAST), some(cut, stop, MOST_FUTURE)
+            yield _try(
+                past, past.fit_timed(settings), past.fit_timeless(settings),
+                history.problem.training.take(future.rows), y[future.rows],
+                future.times - times[cut - 1],
+            )  # fmt: skip
+
+
+def _try(
+    past: History,
+    timed: Ensemble,
+    timeless: Timeless | None,
+    examples: Examples,
+    y: NDArray[Any],
+    horizons: Floats,
+) -> Trial:
+    anchored = past.anchors().predict(timed, examples.inputs, horizons)
+    plain = timeless.predict(examples.inputs) if timeless else past.problem.loss.baseline
+    trend = faded(horizons)[:, None] * past.trends(timed)
+    return Trial(examples, y, horizons, anchored, plain, trend)
+
+
+def _choose(loss: Loss, trials: list[Trial]) -> tuple[float, float]:
+    """The shares of the anchored model and of its trend."""
+    losses = [[[t.loss(loss, s, r) for r in TREND_SHARES] for s in SHARES] for t in trials]
+    costs = np.log(np.maximum(losses, 1e-300)) + PULL * (SHARES[:, None] - USUAL_SHARE) ** 2
+    # Much that looks like a trend is part of a swing, so every trial must clearly bear one out.
+    least = costs.min(axis=1)
+    gains = (least[:, :1] - least).min(axis=0)
+    trend = gains.argmax() if gains.max() > LEAST_TREND_GAIN else 0
+    return float(np.median(SHARES[costs[..., trend].argmin(axis=1)])), float(TREND_SHARES[trend])
+
+
+def _later(
+    held: Forecast,
+    trials: list[Trial],
+    calibration: Any,
+    share: float,
+    trend_share: float,
+    are_backtests: bool,
+) -> Later:
+    outputs = np.concatenate([trial.outputs(share, trend_share) for trial in trials])
+    y = np.concatenate([trial.y for trial in trials])
+    weights = np.concatenate([trial.examples.row_weights for trial in trials])
+    inputs = np.concatenate([trial.examples.inputs for trial in trials])
+    horizons = np.concatenate([trial.horizons for trial in trials])
+    origins = np.repeat(range(len(trials)), [len(trial.y) for trial in trials])
+    return Later(
+        Unseen.of(calibration.apply(outputs), y, weights),
+        next(held.anchors.move(inputs, horizons)).inputs,
+        abs(horizons),
+        origins if are_backtests else None,
+    )
