@@ -30,12 +30,13 @@ cdef inline Activated activated(Activation activation, vec z) noexcept nogil:
 
 
 cdef inline void activate_as(
-    Activation activation, vec* units, vec* slopes, Py_ssize_t n_vecs, bint with_slopes
+    Activation activation, const vec* sums, vec* units, vec* slopes, Py_ssize_t n_vecs,
+    bint with_slopes,
 ) noexcept nogil:
     cdef Activated unit
     cdef Py_ssize_t j
     for j in range(n_vecs):
-        unit = activated(activation, units[j])
+        unit = activated(activation, sums[j])
         units[j] = unit.value
         if with_slopes:
             slopes[j] = unit.slope
@@ -45,14 +46,21 @@ cdef inline void activate(
     Activation activation, vec* units, vec* slopes, Py_ssize_t n_vecs, bint with_slopes
 ) noexcept nogil:
     """Replaces net inputs by activations."""
+    activate_from(activation, units, units, slopes, n_vecs, with_slopes)
+
+
+cdef inline void activate_from(
+    Activation activation, const vec* sums, vec* units, vec* slopes, Py_ssize_t n_vecs,
+    bint with_slopes,
+) noexcept nogil:
     # Each branch compiles the loop for one activation.
     if activation == SMOOTH_RELU:
-        activate_as(SMOOTH_RELU, units, slopes, n_vecs, with_slopes)
+        activate_as(SMOOTH_RELU, sums, units, slopes, n_vecs, with_slopes)
     elif activation == RELU:
-        activate_as(RELU, units, slopes, n_vecs, with_slopes)
+        activate_as(RELU, sums, units, slopes, n_vecs, with_slopes)
     elif activation == LOGISTIC:
-        activate_as(LOGISTIC, units, slopes, n_vecs, with_slopes)
+        activate_as(LOGISTIC, sums, units, slopes, n_vecs, with_slopes)
     elif activation == TANH:
-        activate_as(TANH, units, slopes, n_vecs, with_slopes)
+        activate_as(TANH, sums, units, slopes, n_vecs, with_slopes)
     else:
-        activate_as(COSINE, units, slopes, n_vecs, with_slopes)
+        activate_as(COSINE, sums, units, slopes, n_vecs, with_slopes)

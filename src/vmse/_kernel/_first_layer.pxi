@@ -62,7 +62,7 @@ cdef inline void sum_first_layer_as(
     cdef Layer* layer = net.layers
     cdef Matrix matrix = with_width(layer.matrix, n_vecs)
     cdef vec[64] registers  # For a known width, which spares the sums a trip through memory.
-    cdef vec* sums = layer.out if n_vecs == ANY else registers
+    cdef vec* sums = layer.out if n_vecs in (ANY, 1) else registers
     cdef Terms factors, changes
     if backlog.has_next_sum:
         use_next_sum(layer, matrix, backlog, inputs, sums, layout)
@@ -78,7 +78,8 @@ cdef inline void sum_first_layer_as(
     backlog.owes_last = False
     if net.n_layers > 1:
         activate_layer(net, layer, sums, matrix.n_vecs, layout)
-    copy(layer.out, registers, n_vecs)
+    elif n_vecs > 1:
+        copy(layer.out, registers, n_vecs)
 
 
 cdef void sum_first_layer(

@@ -2,9 +2,9 @@
 
 from libc.stdint cimport int32_t, uint32_t
 
-from vmse._kernel._activations cimport Activation, activate
+from vmse._kernel._activations cimport Activation, activate_from
 from vmse._kernel._layouts cimport (
-    MEMBERS, UNITS, Layout, Matrix, copy, factor_at, load_columns, padded_with, unit_numbers,
+    MEMBERS, UNITS, Layout, Matrix, factor_at, load_columns, padded_with, unit_numbers,
 )
 from vmse._kernel._links cimport Link, label_as_target
 from vmse._kernel._lookups cimport category_rows, rank_as_share
@@ -129,12 +129,13 @@ cdef inline void sum_inputs(
 
 
 cdef inline void activate_layer(
-    const Network* net, Layer* layer, vec* sums, Py_ssize_t n_vecs, Layout layout
+    const Network* net, Layer* layer, const vec* sums, Py_ssize_t n_vecs, Layout layout
 ) noexcept nogil:
-    activate(net.activation, sums, layer.slope, n_vecs, True)
+    cdef vec* out = layer.out
+    activate_from(net.activation, sums, out, layer.slope, n_vecs, True)
     if layout == UNITS and <size_t>layer.n_units % LANES:
         # Padding lanes must stay silent, or they would learn to act as extra units.
-        sums[n_vecs - 1] = padded_with(0, sums[n_vecs - 1], n_vecs - 1, layer.n_units, UNITS)
+        out[n_vecs - 1] = padded_with(0, out[n_vecs - 1], n_vecs - 1, layer.n_units, UNITS)
 
 
 cdef inline void ascend_to_as(
@@ -148,7 +149,6 @@ cdef inline void ascend_to_as(
         matrix.n_rows = n_rows
     sum_inputs(layer, matrix, &inputs, sums, layout)
     activate_layer(net, layer, sums, matrix.n_vecs, layout)
-    copy(layer.out, registers, n_vecs)
 
 
 cdef void ascend_to(const Network* net, Layer* layer) noexcept nogil:
