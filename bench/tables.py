@@ -101,9 +101,11 @@ SOURCES = {
 }
 
 
-def load_tables(credit_path=None, suites=SUITES):
+def load_tables(credit_path=None, suites=SUITES, names=None):
     for (suite, has_classes), sources in SOURCES.items():
         for name, source in sources.items() if suite in suites else ():
+            if names and name not in names:
+                continue
             frame = (credit(credit_path) if source is credit else source()).reset_index(drop=True)
             X, y = frame.iloc[:, :-1].rename(columns=str), frame.iloc[:, -1]
             X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))

@@ -60,7 +60,7 @@ def test_every_kind_of_member_learns_by_the_loss(loss):
     model = VMSERegressor(loss=loss, random_state=0).fit(X[:1000], y)
     losses = [recipe.oob_loss.min() for recipe in model.recipes_]
     assert any(not recipe.best_epoch for recipe in model.recipes_)
-    assert max(losses) < 5 * min(losses)
+    assert max(losses) < 2 * min(losses)
     assert model.oob_score_ > 0.9
 
 

@@ -2,6 +2,8 @@
 
 import pickle
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +14,7 @@ from sklearn.linear_model import Ridge
 
 from vmse import VMSEClassifier, VMSERegressor
 from vmse._parallel import carry_on
+from vmse._training import _kernels
 from vmse._training._features import Tree, Waves
 from vmse._training._kernels import draw_spectrum, mean_distance
 from vmse._training._leaf import Leaf, solve_leaf
@@ -24,24 +27,37 @@ def share_of(model, name):
     return sum(recipe.share for recipe in model.recipes_ if recipe.name == name)
 
 
+def sparse_kernel(points):
+    """The mean of exp(-distance) in the columns drawn, over every way to draw them."""
+    gaps = np.abs(points[:, None] - points) * _kernels.SPARSE_FREQUENCY / points.std(axis=0)
+    chances, total = points.var(axis=0) / points.var(axis=0).sum(), 0
+    options = [list(enumerate([*(p * chances), 1 - p])) for p in _kernels.COLUMN_CHANCES]
+    for draws in product(*options):
+        columns, probabilities = zip(*draws, strict=True)
+        total += np.prod(probabilities) * np.exp(-gaps[..., list(set(columns) - {3})].sum(axis=2))
+    return total
+
+
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize(
-    ("kernel", "exact", "slack"),
+    ("kernel", "ridge", "exact", "slack"),
     [
-        ("gaussian", lambda p: np.exp(-cdist(p, p, "sqeuclidean") / 2), 0.03),
-        ("euclidean", lambda p: np.exp(-cdist(p, p) / mean_distance(p, 2)), 0.06),
-        ("manhattan", lambda p: np.exp(-cdist(p, p, "cityblock") / mean_distance(p, 1)), 0.06),
+        ("gaussian", 0.1, lambda p: np.exp(-cdist(p, p, "sqeuclidean") / 2), 0.03),
+        ("gaussian", 1e-12, lambda p: np.exp(-cdist(p, p, "sqeuclidean") / 2), 0.06),
+        ("euclidean", 0.1, lambda p: np.exp(-cdist(p, p) / mean_distance(p)), 0.06),
+        ("sparse", 0.1, sparse_kernel, 0.05),
     ],
 )
-def test_random_features_reproduce_their_kernel(kernel, exact, slack, dtype):
-    frequencies, amplitudes = draw_spectrum(kernel, POINTS, 0.2, 30_000, np.random.default_rng(1))
+def test_random_features_reproduce_their_kernel(kernel, ridge, exact, slack, dtype):
+    own = np.random.default_rng(1)
+    frequencies, amplitudes = draw_spectrum(kernel, POINTS, 0.2, ridge, 30_000, own)
     features = Waves(frequencies.astype(dtype)).at(POINTS) * amplitudes
     assert_allclose(features @ features.T, exact(POINTS), atol=slack)
 
 
 @pytest.mark.parametrize("groups", [np.arange(60), np.arange(60) // 4])
 def test_a_leaf_is_weighted_ridge_regression_and_truly_leaves_groups_out(groups):
-    frequencies, amplitudes = draw_spectrum("gaussian", POINTS, 1, 200, rng)
+    frequencies, amplitudes = draw_spectrum("gaussian", POINTS, 1, 0.1, 200, rng)
     waves, targets, weights = Waves(frequencies), rng.normal(size=(60, 2)), rng.uniform(1, 2, 60)
     leaf = Leaf(POINTS, targets, weights, groups)
     solution = solve_leaf(None, carry_on, leaf, waves, amplitudes, 0.1, tunes=False)

@@ -13,6 +13,7 @@ from scipy.optimize import lsq_linear
 from scipy.spatial.distance import cdist
 
 _LOG_WIDTH_RANGE = np.log([1e-3, 1e6])  # In standard deviations of the column.
+_WIDEST_START = 1e3
 _MOST_RIDGE = 100.0
 _LEAST_RIDGE_PER_ROW = 1e-16  # Below this, rounding can defeat a Cholesky factorisation.
 _PRIOR_PRECISION = 0.002  # Of each log width; it keeps Newton's steps defined.
@@ -73,6 +74,8 @@ def tune_widths(
     for size, steps, fresh in _STAGES:
         likelihood = _Likelihood(points[:size], targets[:size], weights[:size])
         starts = [np.append([width * n_columns**0.5] * n_columns, ridge) for width, ridge in fresh]
+        # More rows may need a column that fewer did not, and at a huge width it has no slope.
+        best = [np.minimum(values, _WIDEST_START) for values in best]
         found = [
             _descend(likelihood, np.log(values), steps, least_ridge) for values in best + starts
         ]

@@ -22,24 +22,40 @@ MOST_PAIRS = 16
 LEAST_RECIPES = 4
 SMOOTHED_OUTPUTS = 32
 
-DEEP = NetworkRecipe("deep", (32, 32, 32), rare_boost=0.25, category_dropout=0.08)
-SMOOTH = NetworkRecipe("smooth", hat_levels=0, max_epochs=96, category_dropout=0.12)
+# Without hats, it scouts for the others: where detail is, and which columns matter.
+SMOOTH = NetworkRecipe(
+    "smooth", hat_levels=0, max_epochs=64, patience=2, screens=True, rare_boost=0.2,
+    category_dropout=0.12,
+)  # fmt: skip
 ADDITIVE = NetworkRecipe("additive", (), hat_levels=5, learning_rate=0.004, max_epochs=64)
+DEEP = NetworkRecipe("deep", (32, 32, 32), rare_boost=0.25, category_dropout=0.08)
+WHITENED = replace(DEEP, name="whitened", basis=Whitening())
+SELECTIVE = replace(DEEP, name="selective", hat_levels=9, detail_gains=(0.3, 2), inheritance=1.0)
+NARROW = NetworkRecipe(
+    "narrow", (16, 16), learning_rate=0.015, hat_levels=7, hat_gain=1.4, hat_decay=0.5,
+    detail_gains=(0.15, 2), shrinkage=0.005, focus=1.5, screens=True, category_dropout=0.1,
+    basis=Whitening(of_scores=True),
+)  # fmt: skip
+FREE = replace(
+    SELECTIVE, name="free", hidden_layer_sizes=(32, 16), learning_rate=0.03, max_epochs=96,
+    patience=2, detail_gains=(0.2, 1.5), inheritance=0.5, shrinkage=0.001, focus=0.7,
+    category_dropout=0.1, basis=Whitening(of_scores=True),
+)  # fmt: skip
 FINE = NetworkRecipe(
     "fine", activation="relu", hat_levels=9, hat_gain=1.0, hat_decay=0.2, focus=0.7, screens=True,
     max_epochs=48, rare_boost=0.3, category_dropout=0.15,
 )  # fmt: skip
-QUICK = replace(
-    FINE, name="quick", hidden_layer_sizes=(32, 16), hat_levels=6, hat_gain=1.3, hat_decay=0.4,
-    rare_boost=0.2, category_dropout=0.05, n_estimators=4, max_epochs=24, patience=2,
+QUICK = NetworkRecipe(
+    "quick", n_estimators=4, max_epochs=24, patience=2, learning_rate=0.055, hat_gain=1.3,
+    hat_decay=0.4, focus=0.7, screens=True, rare_boost=0.2, category_dropout=0.08,
 )  # fmt: skip
 # Learns something about the blend's errors.
 HELPER = replace(
-    QUICK, name="helper", hidden_layer_sizes=(16,), max_epochs=12, learning_rate=0.01,
-    hat_levels=2, rare_boost=0, shrinkage=0, focus=0, category_dropout=0,
+    QUICK, name="helper", hidden_layer_sizes=(16,), activation="relu", max_epochs=12,
+    learning_rate=0.01, hat_levels=2, rare_boost=0, shrinkage=0, focus=0, category_dropout=0,
 )  # fmt: skip
-EUCLIDEAN = SmootherRecipe("euclidean", "euclidean")
-MANHATTAN = SmootherRecipe("manhattan", "manhattan", score_share=0.0)
+EUCLIDEAN = SmootherRecipe("euclidean", "euclidean", whitening=0.4)
+SPARSE = SmootherRecipe("sparse", "sparse", score_share=0.0)
 GAUSSIAN = SmootherRecipe("gaussian", "gaussian", 4096, leaf_rows=2000)
 
 
@@ -53,29 +69,34 @@ class Effort(NamedTuple):
     many_rows: int  # Larger tables get half the members.
 
 
-STANDARD = [DEEP, SMOOTH, ADDITIVE, FINE]
+STANDARD = [SMOOTH, WHITENED, ADDITIVE, SELECTIVE, FREE, NARROW]
 THOROUGH = [
-    *(replace(recipe, max_epochs=recipe.max_epochs * 3 // 2) for recipe in STANDARD),
-    replace(
-        DEEP, name="wide", hidden_layer_sizes=(64, 64, 32), activation="relu", hat_levels=4,
-        learning_rate=0.03, shrinkage=0.003, focus=0.5,
-    ),
-    replace(DEEP, name="free", shrinkage=0.002, focus=0.4, category_dropout=0.2, max_epochs=192),
-    NetworkRecipe("blurred", (32, 32, 32), hat_levels=3, sigma=0.1, lam=0.3),
-    NetworkRecipe(
-        "shallow", (16,), hat_levels=5, hat_decay=0.5, learning_rate=0.02, shrinkage=0.004,
-        category_dropout=0.1, max_epochs=64,
-    ),
+    replace(recipe, n_estimators=18, max_epochs=recipe.max_epochs * 3 // 2)
+    for recipe in (
+        *STANDARD,
+        replace(
+            WHITENED, name="wide", hidden_layer_sizes=(64, 64, 32), learning_rate=0.025,
+            hat_levels=9, hat_gain=1.0, hat_decay=0.15, detail_gains=(0.5, 3), shrinkage=0.002,
+            focus=0.7, unit_dropout=0.08,
+        ),
+        replace(WHITENED, name="blurred", shrinkage=0.001, focus=0.7, sigma=0.25),
+        FINE,
+        replace(
+            ADDITIVE, name="sharp", hat_levels=9, hat_gain=1.4, hat_decay=0.15, learning_rate=0.003,
+            detail_gains=(0.2, 2.5), shrinkage=0.004, inheritance=0.7,
+        ),
+    )
 ]  # fmt: skip
+THOROUGH_SMOOTHERS = [
+    replace(EUCLIDEAN, n_features=16_384, leaf_rows=1500),
+    replace(EUCLIDEAN, name="correlated", n_features=16_384, whitening=0.0),
+    SPARSE,
+]
 EFFORTS = {
-    "fast": Effort([QUICK], [], None, 1.1e9, 32, 0, 10**12),
-    "standard": Effort(STANDARD, [EUCLIDEAN], GAUSSIAN, 5e10, 64, 500, 30_000),
-    "thorough": Effort(
-        THOROUGH,
-        [replace(recipe, n_features=16_384, leaf_rows=1500) for recipe in (EUCLIDEAN, MANHATTAN)],
-        GAUSSIAN, 2e11, 128, 800, 100_000,
-    ),
-}  # fmt: skip
+    "fast": Effort([QUICK], [], None, 1.6e9, 32, 0, 10**12),
+    "standard": Effort(STANDARD, [EUCLIDEAN], GAUSSIAN, 6.5e10, 64, 500, 110_000),
+    "thorough": Effort(THOROUGH, THOROUGH_SMOOTHERS, GAUSSIAN, 4e11, 128, 0, 110_000),
+}
 
 
 def plan(effort_name: str, problem: Problem) -> Effort:
@@ -123,7 +144,7 @@ def _sized(recipe: NetworkRecipe, effort: Effort, problem: Problem) -> NetworkRe
     haste = 1 if first else max(problem.loss.n_outputs / problem.loss.n_targets / 2, 1) ** 0.5
     return replace(
         recipe,
-        basis=recipe.basis if Whitening.suits(problem.layout) else None,
+        basis=recipe.basis if Whitening.suits(problem) else None,
         learning_rate=haste * recipe.learning_rate,
         hidden_layer_sizes=tuple(max(size, least) for size in sizes if size),
         hat_levels=min(recipe.hat_levels, int(log2(max(most_cells, 1)))),

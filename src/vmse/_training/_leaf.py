@@ -11,7 +11,8 @@ from vmse._parallel import Poll, one_blas_thread
 from vmse._training._features import Waves
 
 RIDGE_STEP = 3.0
-RIDGE_RANGES = {False: (1e-4, 100.0), True: (1e-14, 100.0)}  # By precision.
+LEAST_SINGLE_RIDGE = 1e-4  # Below this, float32 would decide the answer.
+LEAST_RIDGE, MOST_RIDGE = 1e-14, 100.0
 
 
 class Leaf(NamedTuple):
@@ -43,9 +44,9 @@ def solve_leaf(
         features *= amplitudes.astype(features.dtype)
         gram = features @ features.T
         found = {0: _solve(gram, leaf, ridge)}
-        best, (low, high) = 0, RIDGE_RANGES[waves.is_precise]
+        best, low = 0, LEAST_RIDGE if waves.is_precise else LEAST_SINGLE_RIDGE
         for step in (1, -1) * tunes:
-            while low <= (trial := ridge * RIDGE_STEP ** (best + step)) <= high:
+            while low <= (trial := ridge * RIDGE_STEP ** (best + step)) <= MOST_RIDGE:
                 poll()
                 if best + step not in found:
                     found[best + step] = _solve(gram, leaf, trial)

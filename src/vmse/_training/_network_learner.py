@@ -6,11 +6,12 @@ from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from vmse._networks import Architecture, Floats, Networks, Singles
+from vmse._networks import Architecture, Examples, Floats, Networks, Singles
 from vmse._out_of_bag import Guess, average, guess
 from vmse._parallel import Job, Workers
-from vmse._sgd import Members, Rule, Seeds, fan_in_limits
+from vmse._sgd import Counts, Members, Rule, Seeds, fan_in_limits
 from vmse._table._reader import Selection
 from vmse._training._basis import rebase
 from vmse._training._detail import detail_evidence
@@ -26,6 +27,7 @@ from vmse._training._protocols import RecipeReport
 from vmse._training._pruning import narrow_networks
 from vmse._training._screening import screen
 from vmse._training._shuffling import importances, sensitivities
+from vmse._training._whitening import Whitening
 
 GROWTH = 0.4  # An early round is this share of the epochs before it.
 LEAST_GAIN = 1e-3  # A smaller relative fall in the loss does not renew the patience.
@@ -33,6 +35,7 @@ PLATEAU_EPOCHS, PLATEAU_STEPS = 20, 100_000  # How long to wait for the first si
 HOPELESS = 1.15  # Times the best recipe's loss.
 DAMPED_RATE = 0.04  # Damping grows with the rate up to here; beyond, it would cancel the rate.
 LEAST_RANKED, PASSES_A_COLUMN = 32, 200
+LEAST_PRIOR, SENSED_CELLS = 0.03, 4000
 DETAIL_CELLS = 4_000_000
 HIDDEN_GAINS = {"relu": 2.4, "smooth_relu": 3.5}
 
@@ -44,11 +47,13 @@ class NetworkRecipe(NetworkSettings):
     def start(
         self, problem: Problem, seeds: Seeds, n_workers: int, earlier: Sequence[Any] = ()
     ) -> "NetworkLearner":
-        detail = None
-        if self.detail_gains and earlier:
-            detail = min(earlier, key=lambda learner: learner.recipe.hat_levels).detail
+        scout = (
+            min(earlier, key=lambda x: x.recipe.hat_levels)
+            if self.needs_scout and earlier
+            else None
+        )
         recipe = replace(self, basis=Ramping(self.hat_levels)) if problem.directions else self
-        return NetworkLearner(problem, recipe, seeds, n_workers, detail)
+        return NetworkLearner(problem, recipe, seeds, n_workers, scout)
 
     def train_alone(self, problem: Problem, seeds: Seeds) -> "NetworkLearner":
         learner = self.start(problem, seeds, 1)
@@ -66,20 +71,24 @@ class NetworkLearner:
         recipe: NetworkRecipe,
         seeds: Seeds,
         n_parts: int,
-        detail: Floats | None = None,
+        scout: "NetworkLearner | None" = None,
     ) -> None:
         self.problem, self.recipe = problem, recipe
         self._basis, problem = rebase(problem, recipe.basis)
         self.architecture = recipe.architecture(problem)
+        detail = scout.detail if scout and recipe.detail_gains else None
         self.terms = Terms.of(problem, self.architecture, recipe, detail)
         bounds = self._basis.bounds(self.architecture) if self._basis else None
         self.rule = _rule(problem, recipe, self.architecture, bounds)
         self.seeds = seeds[: recipe.n_estimators]
-        self.counts = draw_counts(self.seeds, problem.strata, problem.groups, recipe.bootstrap)
-        priors = screen(problem, self.counts, recipe.screens)
-        if recipe.scatter:
-            rng = np.random.default_rng(self.seeds[0])
-            priors = priors * rng.lognormal(-(recipe.scatter**2) / 2, recipe.scatter, priors.shape)
+        if scout and recipe.inheritance:
+            # With the scout's folds, a member inherits nothing from the rows that judge it.
+            self.counts: Counts = scout.counts
+            priors = (scout.member_sensitivities + 1e-9) ** recipe.inheritance
+            priors = np.clip(priors / priors.mean(axis=1, keepdims=True), LEAST_PRIOR, None)
+        else:
+            self.counts = draw_counts(self.seeds, problem.strata, problem.groups, recipe.bootstrap)
+            priors = screen(problem, self.counts, recipe.screens)
         parts = self._starting_members(priors).split(n_parts)
         cuts = np.cumsum([len(part) for part in parts])
         self.parts = list(map(Part, parts, np.split(priors, cuts[:-1])))
@@ -104,9 +113,7 @@ class NetworkLearner:
         # Hats and categories start at 0, so that one which never comes up has no effect.
         first = architecture.coefs(limits)[0]
         first[: architecture.n_dense] = (
-            self.recipe.start_gain
-            * terms.gains[: architecture.n_dense, None]
-            / terms.n_columns**0.5
+            0.3 * terms.gains[: architecture.n_dense, None] / terms.n_columns**0.5
         )
         first[architecture.n_dense :] = 0
         members = Members.start(architecture, self.seeds, self.counts, limits)
@@ -121,6 +128,10 @@ class NetworkLearner:
         dense *= np.minimum(priors, 1)[:, terms.columns[: architecture.n_dense], None] ** 0.5
         architecture.intercepts(members.weights)[-1][:] = self.problem.loss.baseline
         return members
+
+    @property
+    def is_whitened(self) -> bool:
+        return isinstance(self.recipe.basis, Whitening)
 
     @property
     def progress(self) -> float:
@@ -212,9 +223,11 @@ class NetworkLearner:
         return bool(self.loss * pace**spans_left < HOPELESS * best_loss)
 
     def oob_outputs(self, rows: Selection) -> Singles:
-        training = self.problem.training.take(rows)
-        guesses = guess(self.networks, training, self.counts[:, rows] == 0)
-        means = average(guesses, (training.n_rows, self.architecture.n_outputs), np.float32)
+        return self._unseen_outputs(self.problem.training.take(rows), self.counts[:, rows] == 0)
+
+    def _unseen_outputs(self, examples: Examples, unseen: NDArray[np.bool_]) -> Singles:
+        guesses = guess(self.networks, examples, unseen)
+        means = average(guesses, (examples.n_rows, self.architecture.n_outputs), np.float32)
         return self.problem.loss.unlink(means)
 
     def predictor(self) -> Networks | LogPooled:
@@ -228,6 +241,16 @@ class NetworkLearner:
         )
         self.problem = problem
         vars(self).pop("relevance", None)
+        if self.is_whitened:  # Its columns' effects cancel, so it may have lost much.
+            self.outputs = self._unseen_outputs(problem.judged, problem.unseen(self.counts))
+
+    @cached_property
+    def member_sensitivities(self) -> Floats:
+        """How far shuffling each column moves each member's outputs: (members, columns)."""
+        columns = np.unique(self.problem.layout.sources).tolist()
+        members = map(self.networks.member, range(len(self.networks)))
+        n_rows = int(np.clip(SENSED_CELLS / len(columns), 16, 128))
+        return np.array([sensitivities(self.problem, own, columns, n_rows) for own in members])
 
     @cached_property
     def detail(self) -> Floats:
@@ -250,7 +273,9 @@ class NetworkLearner:
         """For the most relevant columns, how far shuffling each moves the outputs."""
         columns = self._most_relevant(most_columns)
         few = Networks(self.networks.architecture, self.networks.weights[:4])
-        return dict(zip(columns, sensitivities(self.problem, few, columns).tolist(), strict=True))
+        return dict(
+            zip(columns, sensitivities(self.problem, few, columns, 256).tolist(), strict=True)
+        )
 
     def importances(self, n_passes: float) -> dict[int, float]:
         """For the most relevant columns, the loss that shuffling each adds on unseen rows."""

@@ -31,13 +31,16 @@ class NetworkSettings:
     basis: BasisKind | None = None
     # Factors on the hats' gain without and with evidence of detail, if earlier networks give any.
     detail_gains: tuple[float, float] | None = None
-    start_gain: float = 0.3
-    scatter: float = 0.0
+    inheritance: float = 0.0  # A column's rate follows the scout's use of it, to this power.
     bootstrap: bool = False
     nu: float = 0.0
     sigma: float | Floats = 0.0  # In standard deviations of each column.
     lam: float = 1.0
     given: tuple[str, ...] = ()  # The settings that the user chose.
+
+    @property
+    def needs_scout(self) -> bool:
+        return bool(self.detail_gains or self.inheritance)
 
     def architecture(self, problem: Problem) -> Architecture:
         layout = problem.layout

@@ -27,7 +27,7 @@ FEW_ROWS = 300
 # share of that time.
 LEAST_SHARE, COSTLY_SHARE = 0.03, 0.1
 TRIAL_NU = 0.75
-WHITENED_LEAD = 1.25
+WHITENED_LEAD, RIVAL = 1.25, 1.03
 PASSES_A_STEP = 0.04  # Predictions spent on importances. Each costs about a third of a step.
 SAFE_RATE = 0.08
 MOST_LOST = 0.15  # Of what a safe rate learns.
@@ -81,8 +81,8 @@ class Search:
         """The first of them is the best guide to what each column does."""
         given = self._settings.given
         recipes = [recipe.with_settings(given, by_user=True) for recipe in effort.networks]
-        learners = self._train([recipe for recipe in recipes if not recipe.detail_gains])
-        learners += self._train([recipe for recipe in recipes if recipe.detail_gains], learners)
+        learners = self._train([recipe for recipe in recipes if not recipe.needs_scout])
+        learners += self._train([recipe for recipe in recipes if recipe.needs_scout], learners)
         if given.get("learning_rate", 0) > SAFE_RATE:
             self._check_rate(effort.networks[0], next(self._seeds), given)
         is_quiet = self.problem.loss.can_be_exact and self._unexplained() < LOW_NOISE
@@ -91,7 +91,7 @@ class Search:
             trial = best.with_settings({"name": f"{best.name} with nu", "nu": TRIAL_NU})
             learners += self._train([trial], learners)
         # Shuffling a column takes whitened networks far from any row that they know.
-        return sorted(learners, key=lambda x: x.loss * (WHITENED_LEAD if x.recipe.basis else 1))
+        return sorted(learners, key=lambda x: x.loss * (WHITENED_LEAD if x.is_whitened else 1))
 
     def _prune(self, networks: list[NetworkLearner]) -> None:
         problem, best = self.problem, networks[0]
@@ -99,13 +99,20 @@ class Search:
         excess = problem.loss.excess(best.outputs, problem.judged.targets)
         if excess and np.abs(excess[0]).mean() > LEAST_MEAN * problem.loss.output_size:
             return
-        columns = choose_columns(
-            problem, best.networks, best.counts, problem.judge(best.outputs), best.relevance
-        )
-        if columns is not None:
-            self.problem = narrow_problem(problem, columns)
-            for learner in networks:
-                learner.narrow(self.problem)
+        # Whitened networks may need columns, and their differences, that the others never found.
+        rival = min(networks, key=lambda learner: learner.loss if learner.is_whitened else np.inf)
+        columns: set[int] = set()
+        for learner in (
+            [best, rival] if rival is not best and rival.loss < RIVAL * best.loss else [best]
+        ):
+            loss = problem.judge(learner.outputs)
+            own = choose_columns(problem, learner.networks, learner.counts, loss, learner.relevance)
+            if own is None:
+                return
+            columns.update(own)
+        self.problem = narrow_problem(problem, sorted(columns))
+        for learner in networks:
+            learner.narrow(self.problem)
 
     def _train_smoothers(self, effort: Effort, networks: list[NetworkLearner]) -> None:
         if self.problem.directions:  # No sign of a weight could keep a smoother monotone.

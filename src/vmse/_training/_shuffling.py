@@ -6,16 +6,15 @@ from vmse._networks import Examples, Floats, Networks, Singles
 from vmse._sgd import Counts
 from vmse._training._problem import Problem
 
-SENSED_ROWS = 256
 MOST_MEMBERS = 8
 LEAST_ROWS, MOST_ROWS = 24, 600  # For each member.
 MOST_CELLS = 4_000_000
 
 
-def sensitivities(problem: Problem, networks: Networks, columns: list[int]) -> Floats:
+def sensitivities(problem: Problem, networks: Networks, columns: list[int], n_rows: int) -> Floats:
     """How far shuffling each of these columns moves the outputs, as a root mean square."""
     training = problem.training
-    inputs = training.inputs[np.random.default_rng(0).permutation(training.n_rows)[:SENSED_ROWS]]
+    inputs = training.inputs[np.random.default_rng(0).choice(training.n_rows, n_rows)]
     outputs = _shuffled_outputs(problem, networks, inputs, np.roll(inputs, 1, axis=0), columns)
     moves = problem.loss.whiten(outputs[0], outputs[1:] - outputs[0])
     return np.sqrt(np.mean(moves**2, axis=(1, 2)))

@@ -16,7 +16,7 @@ from vmse._table._reader import Selection
 from vmse._training._features import Metric, Smoother, Tree, Waves
 from vmse._training._judge import NO_JITTER, Judge
 from vmse._training._kernels import LEAST_WEIGHT, draw_spectrum, mean_distance, weighted_metric
-from vmse._training._leaf import Leaf, Solution, solve_leaf
+from vmse._training._leaf import LEAST_SINGLE_RIDGE, Leaf, Solution, solve_leaf
 from vmse._training._network_learner import NetworkLearner
 from vmse._training._problem import Problem
 from vmse._training._protocols import RecipeReport
@@ -31,19 +31,18 @@ FEATURES_A_ROW = 24  # Of a leaf. More add little but cost.
 TRIAL_LEAVES = 2
 LEAST_SHARE = 0.1  # Of a blend with the networks, on the trial leaves.
 TUNED_LEAD = 0.9  # With tuned widths, it counts only below this share of the networks' loss.
-PRECISE_RIDGE = 1e-4  # Below this, float32 would decide the answer.
+WHITENING_FLOOR = 0.01
 
 
 @dataclass(frozen=True)
 class SmootherRecipe:
     name: str
-    kernel: str  # "euclidean" or "manhattan" for exp(-distance), or "gaussian".
+    kernel: str  # "euclidean", "sparse" or "gaussian".
     n_features: int = 8192
     leaf_rows: int = 1000
     power: float = 0.6  # A column's weight is its sensitivity to this power.
     score_share: float = 0.5
-    whitening: float = 0.0
-    highest: float = 16
+    whitening: float = 0.0  # From 0, to 0.5 for uncorrelated coordinates.
 
     def with_settings(self, settings: Mapping[str, Any], by_user: bool = False) -> Self:
         return self
@@ -75,13 +74,15 @@ class SmootherLearner:
 
         self._metric, self._ridge = self._measure(inputs, targets, weights, rng)
         points = self._metric.points(inputs)
-        self._mix = np.eye(points.shape[1] + 1)
+        # Distances are measured after this mix, which the cuts and frequencies then absorb.
+        mix = np.eye(points.shape[1] + 1)
         if recipe.whitening:
             centred = points - points.mean(axis=0)
-            self._mix[:-1, :-1] = whitener(centred, 1e-2, recipe.whitening) * centred.std(axis=0)
-        mixed = points @ self._mix[:-1, :-1]
+            mix[:-1, :-1] = whitener(centred, WHITENING_FLOOR, recipe.whitening) * centred.std(
+                axis=0
+            )
         self._n_tuned = points.shape[1] * (recipe.kernel == "gaussian")
-        self._tree = Tree(Tree.fit(mixed, depth, rng).cuts @ self._mix.T)
+        self._tree = Tree(Tree.fit(points @ mix[:-1, :-1], depth, rng).cuts @ mix.T)
         leaves = self._tree.leaves(points)
         self._rows, self._leaves = [], []
         for leaf in range(self._tree.n_leaves):
@@ -91,31 +92,28 @@ class SmootherLearner:
             groups = problem.groups_of(rows[own])
             self._leaves.append(Leaf(points[own], targets[own], weights[own], groups))
         self._waiting = [k for k in rng.permutation(len(self._rows)).tolist() if len(self._rows[k])]
-        self._waves, self._amplitudes = self._draw_features(mixed, rng)
+        self._waves, self._amplitudes = self._draw_features(points, mix, rng)
         self._solutions: dict[int, Solution] = {}
         self._gain = 1.0
         self.loss, self.jitter = np.inf, NO_JITTER
         self.outputs: Singles
 
-    def _draw_features(self, points: Floats, rng: np.random.Generator) -> tuple[Waves, Floats]:
+    def _draw_features(
+        self, points: Floats, mix: Floats, rng: np.random.Generator
+    ) -> tuple[Waves, Floats]:
         most = min(
             self.recipe.n_features,
             FEATURES_A_ROW * max(map(len, self._rows)),
             MOST_WEIGHTS // len(self._rows) // self.problem.loss.n_outputs,
         )
-        leaf_width = np.median(
-            [mean_distance(self._leaves[k].points @ self._mix[:-1, :-1], 2) for k in self._waiting]
-        )
-        leaf_width = max(leaf_width, 0.05 * mean_distance(points, 2))
+        mixed = points @ mix[:-1, :-1]
+        widths = [mean_distance(self._leaves[k].points @ mix[:-1, :-1]) for k in self._waiting]
+        leaf_width = max(float(np.median(widths)), 0.05 * mean_distance(mixed))
         frequencies, amplitudes = draw_spectrum(
-            self.recipe.kernel,
-            points,
-            leaf_width * 16 / self.recipe.highest,
-            max(most, LEAST_FEATURES),
-            rng,
+            self.recipe.kernel, mixed, leaf_width, self._ridge, max(most, LEAST_FEATURES), rng
         )
-        dtype = np.float64 if self._ridge < PRECISE_RIDGE else np.float32
-        return Waves((self._mix @ frequencies).astype(dtype)), amplitudes
+        dtype = np.float64 if self._ridge < LEAST_SINGLE_RIDGE else np.float32
+        return Waves((mix @ frequencies).astype(dtype)), amplitudes
 
     def _measure(
         self, inputs: Singles, targets: Floats, weights: Floats, rng: np.random.Generator
@@ -160,8 +158,10 @@ class SmootherLearner:
             optimism = np.expm1(2 * min(self._n_tuned / self.problem.training.n_rows, 1))
             left_out += optimism * (left_out - loss.departures(solved.targets))
         if not loss.can_be_exact:
-            self._gain = float(Judge(loss, solved, [loss.baseline + left_out]).best_factors()[0][0])
-        left_out = loss.baseline + self._gain * left_out
+            outputs = loss.intercepts(left_out, solved) + left_out
+            self._gain = float(Judge(loss, solved, [outputs]).best_factors()[0][0])
+        self._intercepts = loss.intercepts(self._gain * left_out, solved)
+        left_out = self._intercepts + self._gain * left_out
         if is_trial and self._waiting:
             self._ridge = float(np.exp(np.mean([np.log(solution.ridge) for solution in results])))
             rival = np.mean([guide.oob_outputs(rows) for guide in self._guides], axis=0)
@@ -195,7 +195,7 @@ class SmootherLearner:
         return outputs
 
     def predictor(self) -> Smoother:
-        baseline, n_leaves = self.problem.loss.baseline, self._tree.n_leaves
+        baseline, n_leaves = self._intercepts, self._tree.n_leaves
         heads = np.zeros((n_leaves, len(baseline), len(self._waves)), self._waves.frequencies.dtype)
         for leaf, solution in self._solutions.items():
             heads[leaf] = self._gain * solution.head

@@ -10,8 +10,9 @@ from vmse._networks import Architecture, Networks, Singles
 from vmse._table._layout import RowLayout
 from vmse._training._problem import Problem
 
-MOST_RANKS = 200
+MOST_RANKS, ROWS_A_RANK = 200, 10
 MOST_ROWS = 20_000
+FLOOR = 1e-3
 LARGEST_INPUT = 12.0
 
 
@@ -31,7 +32,7 @@ def whitener(centred: np.ndarray, floor: float, power: float = 0.5) -> np.ndarra
 
 @dataclass(frozen=True, eq=False)
 class Whitened:
-    """Each number's score gives way to a mix of all the numbers' ranks."""
+    """Each number's score gives way to a mix of all the numbers' ranks, or of their scores."""
 
     layout: RowLayout
     read: NDArray[np.intp]
@@ -58,12 +59,12 @@ class Whitened:
 
 
 class Whitening(NamedTuple):
-    floor: float = 1e-3
     of_scores: bool = False
 
     @staticmethod
-    def suits(layout: RowLayout) -> bool:
-        return 2 <= len(layout.hat_levels) <= MOST_RANKS
+    def suits(problem: Problem) -> bool:
+        most = min(problem.training.n_rows / ROWS_A_RANK, MOST_RANKS)
+        return 2 <= len(problem.layout.hat_levels) <= most
 
     def fit(self, problem: Problem) -> Whitened:
         layout, training = problem.layout, problem.training
@@ -71,6 +72,6 @@ class Whitening(NamedTuple):
         read = scores if self.of_scores else np.arange(len(scores))
         sample = training.inputs[:: 1 + training.n_rows // MOST_ROWS, read].astype(np.float64)
         centre = sample.mean(axis=0)
-        matrix = whitener(sample - centre, self.floor)
+        matrix = whitener(sample - centre, FLOOR)
         matrix /= np.maximum(np.abs((sample - centre) @ matrix).max(axis=0) / LARGEST_INPUT, 1)
         return Whitened(layout, read, scores, centre.astype(np.float32), matrix.astype(np.float32))
