@@ -7,11 +7,12 @@ import sys
 
 import report_accuracy as accuracy
 import report_arena as arena
+import report_explaining as explaining
 import report_speed as speed
 from pages import markdown, write_section
 from results import has_results, read_results
 
-README, BENCHMARKS = "../README.md", "benchmarks.md"
+README, BENCHMARKS, EXPLAINING = "../README.md", "benchmarks.md", "explaining.md"
 
 
 def arena_sections(results):
@@ -49,6 +50,10 @@ SECTIONS = {
     "surrogates": lambda results: [("surrogates.md", "results", accuracy.surrogates(results))],
     "calls": lambda results: [(BENCHMARKS, "calls", speed.calls(results))],
     "smoother": lambda results: [(BENCHMARKS, "smoother", speed.calls(results))],
+    "explaining-exactness": lambda rows: [(EXPLAINING, "exactness", explaining.exactness(rows))],
+    "explaining-shap": lambda rows: [(EXPLAINING, "shap", explaining.against_shap(rows))],
+    "explaining-gradients": lambda rows: [(EXPLAINING, "gradients", explaining.gradients(rows))],
+    "explaining-bowls": lambda rows: [("surrogates.md", "bowls", explaining.bowls(rows))],
 }
 
 
