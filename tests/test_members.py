@@ -1,7 +1,6 @@
 """The blend's kernel smoothers."""
 
 import pickle
-
 from itertools import product
 
 import numpy as np

@@ -17,7 +17,6 @@ from vmse._checks import (
     check_sigma,
 )
 from vmse._networks import (
-    OUTPUTS,
     Architecture,
     Examples,
     Floats,
@@ -281,7 +280,8 @@ def train_bag(
     True
     """
     inputs = _check_inputs(X)
-    targets = _check_targets(Y, len(inputs), check_option("output", output, OUTPUTS))
+    check_option("output", output, ("logistic", "identity", "softmax"))
+    targets = _check_targets(Y, len(inputs), output)
     n_rows, n_columns = inputs.shape
     examples = Examples.of(inputs, targets.reshape(n_rows, -1))
     architecture = Architecture(

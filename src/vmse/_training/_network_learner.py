@@ -37,6 +37,7 @@ DAMPED_RATE = 0.04  # Damping grows with the rate up to here; beyond, it would c
 LEAST_RANKED, PASSES_A_COLUMN = 32, 200
 LEAST_PRIOR, SENSED_CELLS = 0.03, 4000
 DETAIL_CELLS = 4_000_000
+THINNING = 1.0  # Adds at most a quarter to the steps' mean square.
 HIDDEN_GAINS = {"relu": 2.4, "smooth_relu": 3.5}
 
 
@@ -311,6 +312,7 @@ def _rule(
         sigma=sigmas if sigmas.any() else None,
         noise_sources=sources.astype(np.int32),
         damping=min(1.0, DAMPED_RATE / recipe.learning_rate),
+        thinning=THINNING,
         **problem.loss.rule_settings,
         # A snapshot visits every weight, which must stay cheap beside the steps between two.
         snapshot_steps=max(32, usual_steps, 8 * architecture.n_stored // architecture.cost),
