@@ -52,6 +52,7 @@ bench: $(VENV)/has-bench
 	$(BIN)/python bench/accuracy.py ablations $(if $(CREDIT),--credit $(CREDIT))
 	$(BIN)/python bench/accuracy.py surrogates
 	$(BIN)/python bench/explaining.py
+	$(BIN)/python bench/constraints.py
 	$(if $(ARENA),$(BIN)/python bench/arena.py $(ARENA),@echo "Skipping TabArena: no ARENA folder")
 	$(BIN)/python bench/report.py
 

@@ -21,6 +21,10 @@ REMOVALS = {
     "no additive member": lambda effort: effort._replace(
         networks=[recipe for recipe in effort.networks if recipe.name != "additive"]
     ),
+    "no whitening": lambda effort: effort._replace(
+        networks=[replace(recipe, basis=None) for recipe in effort.networks],
+        smoothers=[replace(recipe, whitening=0) for recipe in effort.smoothers],
+    ),
     "no category dropout": lambda effort: effort._replace(
         networks=[replace(recipe, category_dropout=0) for recipe in effort.networks]
     ),

@@ -53,6 +53,8 @@ SECTIONS = {
     "explaining-exactness": lambda rows: [(EXPLAINING, "exactness", explaining.exactness(rows))],
     "explaining-shap": lambda rows: [(EXPLAINING, "shap", explaining.against_shap(rows))],
     "explaining-gradients": lambda rows: [(EXPLAINING, "gradients", explaining.gradients(rows))],
+    "constraints": lambda rows: [(EXPLAINING, "constraints", explaining.constraints(rows))],
+    "importances": lambda rows: [(EXPLAINING, "importances", explaining.importances(rows))],
     "explaining-bowls": lambda rows: [("surrogates.md", "bowls", explaining.bowls(rows))],
 }
 

@@ -1,5 +1,6 @@
 """The manual's tables of contributions, gradients and searches on a surrogate."""
 
+import numpy as np
 import pandas as pd
 from pages import duration
 
@@ -53,3 +54,22 @@ def bowls(results):
     table.columns = [f"{slopes.capitalize()}, {names[kind]}" for kind, slopes in table.columns]
     table = table.sort_index(axis=1).map("{:.0e}".format)
     return table.rename(index="{:g}".format).rename_axis("Noise")
+
+
+def importances(results):
+    labels = results.effort + ", " + results.rows.map("{:,}".format) + " × "
+    rows = results.set_index(labels + results["columns"].map(str)).rename_axis("Fit")
+    return pd.DataFrame(
+        {
+            "True columns among the first five": rows["true first"].map(str),
+            "Largest noise column": rows.noise.map(percent),
+            "Share of the fit's time": rows.time.map(percent),
+        }
+    )
+
+
+def constraints(results):
+    logs = np.log(results.error).groupby([results.table, results.model], sort=False).mean()
+    logs = logs.unstack(sort=False).rename_axis(index="Error relative to LightGBM", columns=None)
+    logs.loc["Geometric mean"] = logs.mean()
+    return np.exp(logs.sub(logs.pop("LightGBM"), axis=0))

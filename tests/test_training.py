@@ -20,6 +20,7 @@ from vmse._table._scales import Scales
 from vmse._training import _efforts
 from vmse._training._basis import rebase
 from vmse._training._blend import choose_shares
+from vmse._training._detail import detail_evidence
 from vmse._training._folds import draw_counts
 from vmse._training._judge import NO_JITTER, Jitter, Judge
 from vmse._training._monotone import Ramping
@@ -221,3 +222,29 @@ def test_folding_a_basis_keeps_the_outputs(kind):
         networks.predict_members(own.training, rows),
         atol=1e-4,
     )
+
+
+def test_detail_is_found_at_its_column_and_scale():
+    own = np.random.default_rng(0)
+    ranks = own.uniform(-0.5, 0.5, (20_000, 3))
+    residuals = 0.3 * np.sin(2 * np.pi * 32 * ranks[:, [1]]) + own.normal(size=(20_000, 1))
+    evidence = detail_evidence(ranks, residuals, np.ones(20_000))
+    assert evidence[1, 5] == 1
+    assert evidence[1, :3].max() < 0.5
+    assert evidence[[0, 2]].mean() < 0.1
+
+
+@pytest.mark.parametrize("n_idle", [2, 58])
+def test_a_small_difference_between_like_columns_is_learned_and_not_pruned(n_idle):
+    own = np.random.default_rng(0)
+    start, step = own.uniform(size=3000), own.normal(size=3000)
+    table = np.c_[start, start + 0.01 * step, own.normal(size=(3000, n_idle))]
+    target = step + 0.3 * table[:, 2] + 0.2 * own.normal(size=3000)
+    model = VMSERegressor(random_state=0).fit(table[:2000], target[:2000])
+    assert model.score(table[2000:], target[2000:]) > 0.85
+
+
+def test_scouting_a_wide_table_of_noise_does_not_flatter_the_score():
+    own = np.random.default_rng(0)
+    model = VMSERegressor(random_state=0).fit(own.normal(size=(150, 200)), own.normal(size=150))
+    assert model.oob_score_ < 0.1

@@ -81,7 +81,7 @@ def draw_spectrum(
 
 
 def _gaussian(uniform: Floats, points: Floats, ridge: float) -> tuple[Floats, Floats]:
-    """Of unit width. Exact data needs the spectrum's far tail, so that is drawn oftener, and weaker."""
+    """Of unit width. Exact data needs the far tail, so that is drawn oftener, and weaker."""
     exactness = np.interp(np.log(ridge), np.log(EXACT_RIDGES), [1, 0])
     reaches = np.minimum(points.std(axis=0) / 0.3, 1)[:, None]
     stretch = 1 + MOST_STRETCH * exactness * reaches * 4 / max(reaches.sum(), 4)
