@@ -25,6 +25,7 @@ from vmse._training._pooled import LogPooled
 
 Starts = NDArray[np.intp]  # For each walk, its background row.
 
+TINY = np.finfo(float).tiny
 TOLERANCE = 0.015  # The standard error to aim for, relative to the norm of a row's values.
 FEW_COLUMNS = 10  # So few errors do not average out, so they are allowed half the variance.
 TRIAL_STARTS = 128  # The first walks, which measure that norm, go from this many background rows.
@@ -62,7 +63,7 @@ class Shapley:
         values[np.bincount(self._columns, (self._starts != row).any(axis=0)) == 0] = 0
         # What rounding left over is shared out by size, so that a value of 0 stays so.
         sizes = np.abs(values)
-        return values + sizes / (sizes.sum(axis=0) + 1e-300) * (gap - values.sum(axis=0))
+        return values + sizes / (sizes.sum(axis=0) + TINY) * (gap - values.sum(axis=0))
 
     def _estimate(self, row: NDArray[Any], poll: Poll) -> Floats:
         n_starts, n_steps = len(self._starts), 2 * self._n_columns
@@ -87,7 +88,7 @@ class Shapley:
         def noise(values: Floats) -> Floats:
             return values[:TWINS] - values[TWINS : 2 * TWINS]
 
-        unit = np.abs(credits).max(axis=axes) + 1e-300
+        unit = np.abs(credits).max(axis=axes) + TINY
         credits, misses = credits / unit, noise(control)
         factor = np.sum(noise(credits) * misses, axes) / (np.sum(misses**2, axes) + 1e-12)
         parts = credits - factor * control, factor * own
