@@ -133,7 +133,9 @@ def test_walks_predict_as_their_rows_do(model, level):
 def test_the_default_background_has_each_columns_distribution_and_no_row(regressor):
     fitted = regressor._model
     inputs = fitted.encode(Table(X)).inputs
-    assert_allclose(fitted.summary.mean(axis=0), inputs.mean(axis=0), atol=0.05)
+    misses = abs(fitted.summary.mean(axis=0) - inputs.mean(axis=0))
+    # A date's parts cannot all be sorted at once.
+    assert (misses < np.where(X.columns[fitted.encoder.layout.sources] == "day", 0.25, 0.05)).all()
     assert not (fitted.summary[:, None] == inputs).all(axis=2).any()
 
 
