@@ -7,12 +7,14 @@ import sys
 
 import report_accuracy as accuracy
 import report_arena as arena
+import report_distributions as distributions
 import report_explaining as explaining
 import report_speed as speed
 from pages import markdown, write_section
 from results import has_results, read_results
 
 README, BENCHMARKS, EXPLAINING = "../README.md", "benchmarks.md", "explaining.md"
+UNCERTAINTY = "uncertainty.md"
 
 
 def arena_sections(results):
@@ -32,7 +34,6 @@ def table_sections(results):
     yield BENCHMARKS, "fast", accuracy.summary(results, ["vmse fast"], "LightGBM")
     yield BENCHMARKS, "each table", accuracy.each_table(results)
     yield BENCHMARKS, "prediction", accuracy.prediction(results)
-    yield "uncertainty.md", "coverage", accuracy.coverage(results)
 
 
 def kernel_sections(levels):
@@ -48,6 +49,10 @@ SECTIONS = {
     "tables": table_sections,
     "ablations": lambda results: [(BENCHMARKS, "ablation", accuracy.ablation(results))],
     "surrogates": lambda results: [("surrogates.md", "results", accuracy.surrogates(results))],
+    "quantiles": lambda results: [(UNCERTAINTY, "quantiles", distributions.quantiles(results))],
+    "sets": lambda results: [(UNCERTAINTY, "sets", distributions.sets(results))],
+    "amounts": lambda results: [("counts-and-costs.md", "results", distributions.amounts(results))],
+    "series": lambda results: [("forecasting.md", "results", distributions.series(results))],
     "calls": lambda results: [(BENCHMARKS, "calls", speed.calls(results))],
     "smoother": lambda results: [(BENCHMARKS, "smoother", speed.calls(results))],
     "explaining-exactness": lambda rows: [(EXPLAINING, "exactness", explaining.exactness(rows))],

@@ -24,7 +24,7 @@ MOST_PAST, MOST_FUTURE = 30_000, 5000
 NEGLIGIBLE = 0.02  # Of the out-of-bag loss. Time that explains less needs no backtest.
 SHARES, TREND_SHARES = np.linspace(0, 1, 11), np.linspace(0, 1, 5)
 USUAL_SHARE, PULL = 0.6, 0.3  # A trial must gain in log loss to move the share from its usual.
-LEAST_TREND_GAIN = 0.25
+LEAST_TREND_GAIN = 0.4
 HORIZON = 0.3  # Of the training period: how far a backtest runs.
 
 
