@@ -53,6 +53,13 @@ def test_a_date_yields_the_cycles_that_the_data_can_support():
     assert cycles([pd.Timestamp("1900"), *DAYS[:200]]) == ("weekday",)
 
 
+def test_cycles_that_the_target_ignores_are_dropped():
+    days = np.random.default_rng(1).uniform(0, 200, 900)
+    X = pd.DataFrame({"when": pd.Timestamp("2015") + pd.to_timedelta(days, "D")})
+    y = np.sin(days / 30) + (X.when.dt.weekday == 2) + noise(900, 0.3)
+    assert list(fit(X, y)._model.encoder.cycles) == [(0, "weekday")]
+
+
 @given(
     st.lists(st.datetimes(dt.datetime(1920, 1, 1), dt.datetime(2100, 1, 1)), min_size=1),
     st.sampled_from(["Europe/Paris", "Australia/Lord_Howe", "America/St_Johns", "UTC"]),

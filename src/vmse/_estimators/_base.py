@@ -179,7 +179,7 @@ class TableEstimator(Inspection, Stored, BaseEstimator):
         encoder, y = observed.encoder, training.y[observed.rows]
         encoder.warn_of_lost_cells(training.table)
         directions = read_directions(self.monotonic_cst, training.table, encoder, loss)
-        observed.drop_calendars(directions)
+        observed.choose_cycles(directions, settings.seed + 3)
         encoder, judged, y_val = observed.encoder, None, y[:0]
         if validation:
             judged, y_val = validation.encode(encoder, loss), validation.y[validation.counted]

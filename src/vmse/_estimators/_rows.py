@@ -1,12 +1,13 @@
 """From the user's rows to the observations that are learned from, and back."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from vmse._forecast import idle_cycles
 from vmse._losses import Loss
 from vmse._model import Model
 from vmse._networks import Examples, Floats
@@ -15,6 +16,7 @@ from vmse._table._names import marked_columns
 from vmse._table._reader import Selection, Table
 from vmse._table._targets import read_groups
 from vmse._training._observations import find_observations
+from vmse._training._problem import Problem
 from vmse._wild import FEW
 
 FEW_COPIES = 0.2  # Of the rows.
@@ -81,10 +83,13 @@ class Observed:
         all_rows = encoder.encode(table, loss.n_targets)
         self.examples = _select(all_rows, self.rows, y, self.weights, loss)
 
-    def drop_calendars(self, columns: Iterable[int]) -> None:
-        """Reads these columns, if they are dates, as instants alone."""
-        if (encoder := self.encoder.without_calendars(columns)) is not self.encoder:
-            self._encode(encoder)
+    def choose_cycles(self, constrained: Collection[int], seed: int) -> None:
+        """Keeps the dates' cycles that the target follows. A monotone column can have none."""
+        encoder = self.encoder
+        problem = Problem(encoder.layout, self._loss, self.examples, self.groups)
+        dropped = {cycle for cycle in encoder.cycles if cycle[0] in constrained}
+        if dropped := dropped | idle_cycles(encoder, problem, seed):
+            self._encode(encoder.without_cycles(dropped))
 
     def for_each_row(self, values: Floats, model: Model[Any, Any], n_jobs: int | None) -> Floats:
         """Spreads the observations' values over the user's rows, and predicts idle ones."""

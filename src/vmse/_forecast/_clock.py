@@ -1,13 +1,14 @@
 """Finds the column that says when a row happened, and the inputs that only tell the time."""
 
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from vmse._networks import Floats
-from vmse._table._columns import CalendarColumn, DateColumn
+from vmse._table._columns import DateColumn
 from vmse._table._columns._calendar import DAY, YEAR_DAYS
 from vmse._table._encoder import Encoder
 from vmse._table._scales import SOFT_LIMIT
@@ -117,13 +118,9 @@ def timekeepers(
         places += [p for p in dates if np.corrcoef(times, sample[:, p])[0, 1] > ALIKE]
 
     columns = set(layout.sources[places].tolist())
-    meanings = np.concatenate(
-        [
-            kind.meanings if isinstance(kind, CalendarColumn) else ["instant"] * kind.n_numbers
-            for kind in encoder.columns
-        ]
-    )[layout.numbers]
-    is_season = (meanings == "season") & np.isin(layout.sources[: layout.n_dense], list(columns))
-    is_time = np.isin(layout.numbers, layout.numbers[places]) & (meanings == "instant")
+    seasons = [encoder.cycles.get((column, "season"), []) for column in columns]
+    is_season = np.isin(layout.numbers, list(chain(*seasons)))
+    instants = set(layout.numbers[places].tolist()).difference(*encoder.cycles.values())
+    is_time = np.isin(layout.numbers, list(instants))
     codes = (0, len(layout.category_rows))
     return np.pad(is_time & (layout.noise_scales > 0), codes), np.pad(is_season, codes)

@@ -31,6 +31,8 @@ from vmse._table._numeric import NumberReader
 from vmse._table._reader import Selection, Table
 from vmse._table._scales import Scales
 
+Cycle = tuple[int, str]  # A column of dates, and "hour", "weekday" or "season".
+
 
 @dataclass(frozen=True, eq=False)
 class Encoder:
@@ -73,16 +75,24 @@ class Encoder:
         reader = replace(self.reader, columns=tuple(kinds))
         return replace(self, reader=reader, scales=self.scales.take(kept))
 
-    def without_calendars(self, columns: Iterable[int]) -> Self:
-        """With these columns, if they are dates, yielding their instants alone."""
-        kinds, sources, dropped = list(self.columns), self.reader.sources, []
-        for j in columns:
+    @cached_property
+    def cycles(self) -> dict[Cycle, list[int]]:
+        """The reader's numbers for each cycle of each date."""
+        found: dict[Cycle, list[int]] = {}
+        for j, kind in enumerate(self.columns):
+            if isinstance(kind, CalendarColumn):
+                first = int(np.searchsorted(self.reader.sources, j))
+                for number, name in enumerate(kind.cycle_names, start=first + 1):
+                    found.setdefault((j, name), []).append(number)
+        return found
+
+    def without_cycles(self, cycles: Collection[Cycle]) -> Self:
+        kinds = list(self.columns)
+        for j, name in cycles:
             if isinstance(kind := kinds[j], CalendarColumn):
-                kinds[j] = kind.plain
-                dropped += np.flatnonzero(sources == j)[1:].tolist()
-        if not dropped:
-            return self
-        scales = self.scales.take(np.delete(np.arange(len(sources)), dropped))
+                kinds[j] = replace(kind, cycles=tuple(own for own in kind.cycles if own != name))
+        dropped = [number for cycle in cycles for number in self.cycles[cycle]]
+        scales = self.scales.take(np.delete(np.arange(len(self.scales)), dropped))
         return replace(self, reader=replace(self.reader, columns=tuple(kinds)), scales=scales)
 
     def without_idle(self) -> Self:

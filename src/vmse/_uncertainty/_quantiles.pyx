@@ -159,7 +159,7 @@ cdef class Inverse:
                     totals[k + 1] = binned
                 rest = probabilities[row, n_bins] if has_mass else 0
                 floor, ceiling, wider = self.floor, self.ceiling, 0
-                if doubts[row]:
+                if doubts[row] or is_stretched:
                     value = unit * unroot(centre, self.n_roots)
                     floor, ceiling = min(floor, value), max(ceiling, value)
                     own = unroot(fabs(centre) + size, self.n_roots)

@@ -63,19 +63,21 @@ class CalendarColumn(DateColumn):
 
     @property
     def n_numbers(self) -> int:  # type: ignore[override]
-        return len(self.meanings)
+        return 1 + len(self.cycle_names)
 
     @property
     def plain(self) -> DateColumn:
         return DateColumn(self.zone, self.day_first)
 
     @property
-    def meanings(self) -> list[str]:
-        """Of each number."""
-        return ["instant", *(name for name in self.cycles for _ in range(CYCLES[name][0]))]
+    def cycle_names(self) -> list[str]:
+        """For each number after the instant."""
+        return [name for name in self.cycles for _ in range(CYCLES[name][0])]
 
     def numbers(self, table: Table, column: int, missing_words: tuple[str, ...]) -> NDArray[Any]:
         instants = self.plain.numbers(table, column, missing_words)
+        if not self.cycles:
+            return instants
         days = self._local_days(table, column, missing_words, instants)
         parts = [part for name in self.cycles for part in CYCLES[name][1](days)]
         return (np.array([instants, *parts]) + 0 * instants).T
