@@ -1,7 +1,6 @@
 """Chooses a forecast's parts, and measures its errors, by forecasting the past."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,10 +14,12 @@ from vmse._networks import Examples, Floats
 from vmse._out_of_bag import mean_where_known
 from vmse._table._encoder import Encoder
 from vmse._training._ensemble import Ensemble
+from vmse._training._search import Settings
 from vmse._uncertainty import Evidence, Later, Unseen
 
 # After these shares of the rows, a backtest starts.
 ORIGINS = {"fast": (0.6, 0.8), "standard": (0.55, 0.7, 0.85), "thorough": (0.5, 0.6, 0.7, 0.8, 0.9)}
+TIMED_MEMBERS = 8
 LEAST_ROWS = 10
 MOST_PAST, MOST_FUTURE = 30_000, 5000
 NEGLIGIBLE = 0.02  # Of the out-of-bag loss. Time that explains less needs no backtest.
@@ -59,32 +60,61 @@ def fit_forecast(
     problem, settings, ensemble = evidence.problem, evidence.settings, evidence.ensemble
     history, loss = History.of(encoder, problem, clock), problem.loss
     zeros = np.zeros(loss.n_outputs)
-    held = Forecast(clock, history.anchors(), 1.0, None, zeros, zeros, None)
-    settings, timeless = settings._replace(verbose=False), None
+    held = Forecast(clock, history.anchors(), 1.0, None, None, zeros, zeros, None)
+    settings = settings._replace(verbose=False)
     if later:
-        timeless = history.fit_timeless(settings, later[0])
-        trials = [_try(history, ensemble, timeless, *later, clock.horizons(later[0].inputs))]
-    elif _effect_of_time(history, ensemble) > NEGLIGIBLE * oob_loss:
-        trials = list(_backtests(history, evidence, y))
+        timed, timeless = _fit_timed(history, settings), history.fit_timeless(settings, later[0])
+        horizons = clock.horizons(later[0].inputs)
+        trials = [_try(history, timed or ensemble, timeless, *later, horizons)]
     else:
-        trials = []
+        matters = _effect_of_time(history, ensemble) > NEGLIGIBLE * oob_loss
+        trials = list(_backtests(history, settings, y)) if matters else []
     if not trials:
         return held
 
     share, trend_share = _choose(loss, trials)
-    if share < 1 and not later:
-        timeless = history.fit_timeless(settings)
-    return replace(
-        held,
-        anchors=history.anchors(is_trending=trend_share > 0),
-        share=share,
-        timeless=timeless if share < 1 else None,
-        offsets=zeros if timeless else (1 - share) * loss.baseline,
-        trends=share * trend_share * history.trends(ensemble),
-        uncertainty=uncertainty.for_later(
-            _later(held, trials, evidence.calibration, share, trend_share, not later)
-        ),
+    if not later:
+        timed = _fit_timed(history, settings) if share else None
+        timeless = history.fit_timeless(settings) if share < 1 else None
+    errors = _later(held, trials, evidence.calibration, share, trend_share, not later)
+    return Forecast(
+        clock,
+        history.anchors(is_trending=trend_share > 0),
+        share,
+        timed,
+        timeless if share < 1 else None,
+        _offsets(history, ensemble, share, timed, timeless),
+        share * trend_share * history.trends(timed or ensemble),
+        uncertainty.for_later(errors),
     )
+
+
+def _fit_timed(history: History, settings: Settings) -> Ensemble | None:
+    """A blend favours the members that tell days apart best, and plain networks forecast better."""
+    if settings.effort == "fast":
+        return None
+    given = {"n_estimators": TIMED_MEMBERS, **settings.given}
+    return history.fit_timed(settings._replace(effort="fast", given=given))
+
+
+def _offsets(
+    history: History,
+    ensemble: Ensemble,
+    share: float,
+    timed: Ensemble | None,
+    timeless: Timeless | None,
+) -> Floats:
+    """Puts the parts on the level of the model's own ensemble, whose calibration they share."""
+    loss = history.problem.loss
+    examples = history.problem.training.take(history.rows[:: 1 + len(history.rows) // MOST_FUTURE])
+    rows = np.arange(examples.n_rows, dtype=np.int32)
+    own = loss.intercepts(ensemble.predict(examples, rows), examples)
+    of_timed = loss.intercepts(timed.predict(examples, rows), examples) if timed else own
+    # Without an input, a timeless model is the baseline.
+    of_timeless = own + loss.baseline
+    if timeless:
+        of_timeless = loss.intercepts(timeless.predict(examples.inputs), examples)
+    return share * (of_timed - own) + (1 - share) * (of_timeless - own)
 
 
 def _effect_of_time(history: History, ensemble: Ensemble) -> float:
@@ -95,10 +125,10 @@ def _effect_of_time(history: History, ensemble: Ensemble) -> float:
     return float(loss.cost_of_variance * np.square(changes).sum(axis=2).mean())
 
 
-def _backtests(history: History, evidence: Evidence, y: NDArray[Any]) -> Iterator[Trial]:
+def _backtests(history: History, settings: Settings, y: NDArray[Any]) -> Iterator[Trial]:
     times, rng = history.times, np.random.default_rng(0)
-    settings = evidence.settings._replace(effort="fast", verbose=False)
-    origins = (np.array(ORIGINS[evidence.settings.effort]) * len(times)).astype(int)
+    origins = (np.array(ORIGINS[settings.effort]) * len(times)).astype(int)
+    settings = settings._replace(effort="fast")
 
     def some(start: int, stop: int, most: int) -> History:
         n_rows = min(stop - start, most)

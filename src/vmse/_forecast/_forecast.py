@@ -66,8 +66,9 @@ class Forecast:
     clock: Clock
     anchors: Anchors
     share: float
+    timed: Ensemble | None  # Asked at the anchors in place of the model's own ensemble.
     timeless: Timeless | None
-    offsets: Floats  # (outputs,). They stand for the timeless model if it would have no input.
+    offsets: Floats  # (outputs,)
     trends: Floats  # (outputs,), for each training period after the end.
     uncertainty: Any
 
@@ -83,6 +84,7 @@ class Forecast:
         timeless = self.timeless
         return bool(
             np.isin([self.clock.place, *self.anchors.places], range(layout.n_dense)).all()
+            and (self.timed is None or self.timed.suits(layout, n_outputs, link))
             and len(self.trends) == n_outputs
             and (self.uncertainty is None or self.uncertainty.suits(layout, n_outputs))
             and (
@@ -103,7 +105,7 @@ class Forecast:
         horizons = self.clock.horizons(inputs)
         out = self.offsets + faded(horizons)[:, None] * self.trends
         if self.share:
-            out += self.share * self.anchors.predict(ensemble, inputs, horizons)
+            out += self.share * self.anchors.predict(self.timed or ensemble, inputs, horizons)
         if self.timeless:
             out += (1 - self.share) * self.timeless.predict(inputs)
         return out
@@ -118,7 +120,7 @@ class Forecast:
         """In the dense inputs: (rows, outputs, inputs)."""
         out = np.zeros((len(inputs), len(self.trends), n_dense))
         for moved in self.anchors.move(inputs, self.clock.horizons(inputs)):
-            out += ensemble.differentiate(moved, _all(moved), n_dense)[1]
+            out += (self.timed or ensemble).differentiate(moved, _all(moved), n_dense)[1]
         out *= self.share / len(self.anchors)
         out[..., self.anchors.places] = 0
         if self.timeless:

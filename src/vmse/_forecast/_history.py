@@ -85,7 +85,7 @@ class History:
         return times @ outputs.mean(axis=1) / (times @ times + 1e-6)
 
     def fit_timed(self, settings: Settings) -> Ensemble:
-        """As the model itself was fitted, but on these rows."""
+        """With every input, and judged on rows at random, as the model itself is."""
         groups = self.problem.groups_of(self.rows)
         problem = replace(
             self.problem,

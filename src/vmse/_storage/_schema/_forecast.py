@@ -15,6 +15,7 @@ RECORDS = {
             "clock": Clock,
             "anchors": Anchors,
             "share": float,
+            "timed": [Ensemble, NONE],
             "timeless": [Timeless, NONE],
             "offsets": FLOATS,
             "trends": FLOATS,
