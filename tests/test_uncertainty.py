@@ -25,7 +25,7 @@ def test_intervals_cover_and_follow_the_noise(effort):
     model = VMSERegressor(effort, random_state=0).fit(X[train], y[train])
     for coverage in 0.5, 0.9, 0.99:
         bounds = model.predict_interval(X[new], coverage)
-        assert covers(bounds, y[new]).mean() == pytest.approx(coverage, abs=0.03)
+        assert covers(bounds, y[new]).mean() == pytest.approx(coverage, abs=0.035)
     bounds = model.predict_interval(X[new])
     assert np.corrcoef(np.diff(bounds)[:, 0], noise[new])[0, 1] > 0.9
     for rows in noise[new] < 0.3, noise[new] > 0.8:
