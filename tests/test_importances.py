@@ -15,7 +15,8 @@ def test_shares_follow_the_variance_of_independent_terms(effort):
     X = rng.normal(size=(3000, 6))
     slopes = np.array([0, 3, 0, 2, 1, 0])
     model = vmse.VMSERegressor(effort, random_state=0).fit(X, X @ slopes + rng.normal(size=3000))
-    np.testing.assert_allclose(model.feature_importances_, slopes**2 / 14, atol=0.08)
+    slack = 0.12 if effort == "fast" else 0.05  # Fast can spare only a small sample.
+    np.testing.assert_allclose(model.feature_importances_, slopes**2 / 14, atol=slack)
     assert model.feature_importances_.sum() == pytest.approx(1)
 
 

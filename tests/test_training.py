@@ -155,7 +155,7 @@ def test_training_keeps_its_best_checkpoint_and_stops_after_its_patience(
     errors, best_epoch, last_epoch
 ):
     problem = make_problem()
-    learner = replace(_efforts.SMOOTH, n_estimators=4).start(problem, SEEDS, 1)
+    learner = replace(_efforts.SMOOTH, n_estimators=4, patience=3).start(problem, SEEDS, 1)
     noise = np.random.default_rng(3).normal(size=(2000, 1))
     for size in errors:
         for job in learner.next_jobs():
@@ -240,11 +240,13 @@ def test_a_small_difference_between_like_columns_is_learned_and_not_pruned(n_idl
     start, step = own.uniform(size=3000), own.normal(size=3000)
     table = np.c_[start, start + 0.01 * step, own.normal(size=(3000, n_idle))]
     target = step + 0.3 * table[:, 2] + 0.2 * own.normal(size=3000)
-    model = VMSERegressor(random_state=0).fit(table[:2000], target[:2000])
+    model = vmse.VMSERegressor(random_state=0).fit(table[:2000], target[:2000])
     assert model.score(table[2000:], target[2000:]) > 0.85
 
 
 def test_scouting_a_wide_table_of_noise_does_not_flatter_the_score():
     own = np.random.default_rng(0)
-    model = VMSERegressor(random_state=0).fit(own.normal(size=(150, 200)), own.normal(size=150))
+    model = vmse.VMSERegressor(random_state=0).fit(
+        own.normal(size=(150, 200)), own.normal(size=150)
+    )
     assert model.oob_score_ < 0.1

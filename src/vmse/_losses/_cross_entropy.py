@@ -15,6 +15,8 @@ from vmse._out_of_bag import mean_where_known
 FLOOR = 3e-4  # Of the rarest class's share.
 DOUBT = 0.01  # Of a class's share. Added to its probability, so no mislabelled row costs too much.
 MANY_CLASSES, LEAST_STEP = 64, 0.03
+# Adds at most a quarter to the steps' mean square. Among numbers, a tail would set that too high.
+THINNING = 1.0
 PRIOR = 3.0  # The pull towards leaving the probabilities alone, in units of log likelihood.
 
 
@@ -97,6 +99,10 @@ class CrossEntropy(Loss):
         # Skipping rows that are already right saves time, but hides probabilities below the limit.
         rarest = prior.min() * self.n_outputs  # 1 if the classes are balanced.
         self.negligible_error = 0.02 * min(5 * rarest, 1.0) ** 2
+
+    @property
+    def rule_settings(self) -> dict[str, Any]:
+        return {**super().rule_settings, "thinning": THINNING}
 
     def targets(self, y: NDArray[Any]) -> NDArray[Any]:
         return (np.cumsum(self.is_trained) - 1)[y]

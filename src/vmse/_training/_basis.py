@@ -17,7 +17,8 @@ BLOCK_ROWS = 8192
 
 
 class Basis(Protocol):
-    layout: RowLayout
+    @property
+    def layout(self) -> RowLayout: ...
 
     def inputs(self, encoded: Singles) -> Singles: ...
 

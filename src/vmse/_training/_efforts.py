@@ -24,7 +24,7 @@ SMOOTHED_OUTPUTS = 32
 
 # Without hats, it scouts for the others: where detail is, and which columns matter.
 SMOOTH = NetworkRecipe(
-    "smooth", hat_levels=0, max_epochs=64, patience=2, screens=True, rare_boost=0.2,
+    "smooth", hat_levels=0, max_epochs=96, patience=2, screens=True, rare_boost=0.2,
     category_dropout=0.12,
 )  # fmt: skip
 ADDITIVE = NetworkRecipe("additive", (), hat_levels=5, learning_rate=0.004, max_epochs=64)
@@ -46,7 +46,7 @@ FINE = NetworkRecipe(
     max_epochs=48, rare_boost=0.3, category_dropout=0.15,
 )  # fmt: skip
 QUICK = NetworkRecipe(
-    "quick", n_estimators=4, max_epochs=24, patience=2, learning_rate=0.055, hat_gain=1.3,
+    "quick", n_estimators=4, max_epochs=24, patience=2, hat_gain=1.3,
     hat_decay=0.4, focus=0.7, screens=True, rare_boost=0.2, category_dropout=0.08,
 )  # fmt: skip
 # Learns something about the blend's errors.

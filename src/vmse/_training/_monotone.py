@@ -57,7 +57,7 @@ class Ramped:
         return inputs
 
     def bounds(self, architecture: Architecture) -> Singles:
-        bounds = np.repeat(np.float32([[-np.inf], [np.inf]]), architecture.n_stored, axis=1)
+        bounds = np.array([[-np.inf], [np.inf]], np.float32).repeat(architecture.n_stored, axis=1)
         first = np.zeros(architecture.n_input_rows)
         first[: len(self.signs)] = self.signs
         hidden = [np.resize(UNIT_SIGNS, n) for n in architecture.hidden_layer_sizes]

@@ -36,8 +36,7 @@ HOPELESS = 1.15  # Times the best recipe's loss.
 DAMPED_RATE = 0.04  # Damping grows with the rate up to here; beyond, it would cancel the rate.
 LEAST_RANKED, PASSES_A_COLUMN = 32, 200
 LEAST_PRIOR, SENSED_CELLS = 0.03, 4000
-DETAIL_CELLS = 4_000_000
-THINNING = 1.0  # Adds at most a quarter to the steps' mean square.
+DETAIL_CELLS = 2_000_000
 HIDDEN_GAINS = {"relu": 2.4, "smooth_relu": 3.5}
 
 
@@ -48,11 +47,7 @@ class NetworkRecipe(NetworkSettings):
     def start(
         self, problem: Problem, seeds: Seeds, n_workers: int, earlier: Sequence[Any] = ()
     ) -> "NetworkLearner":
-        scout = (
-            min(earlier, key=lambda x: x.recipe.hat_levels)
-            if self.needs_scout and earlier
-            else None
-        )
+        scout = min(earlier, key=lambda learner: learner.recipe.hat_levels, default=None)
         recipe = replace(self, basis=Ramping(self.hat_levels)) if problem.directions else self
         return NetworkLearner(problem, recipe, seeds, n_workers, scout)
 
@@ -256,7 +251,8 @@ class NetworkLearner:
     @cached_property
     def detail(self) -> Floats:
         """The evidence for sharp detail in what these networks missed."""
-        rows = slice(None, None, 1 + self.problem.training.table.size // DETAIL_CELLS)
+        n_rows, width = self.problem.training.table.shape
+        rows = slice(None, None, 1 + n_rows * (width + self.problem.loss.n_outputs) // DETAIL_CELLS)
         training, outputs = self.problem.training.take(rows), self.oob_outputs(rows)
         residuals = np.nan_to_num(self.problem.loss.residuals(outputs, training.targets))
         ranks = training.inputs[:, : len(self.problem.layout.hat_levels)]
@@ -270,9 +266,10 @@ class NetworkLearner:
         columns = np.unique(self.problem.layout.sources).tolist()
         return dict(zip(columns, shares.mean(axis=0).tolist(), strict=True))
 
-    def sensitivities(self, most_columns: int) -> dict[int, float]:
+    @cached_property
+    def sensitivities(self) -> dict[int, float]:
         """For the most relevant columns, how far shuffling each moves the outputs."""
-        columns = self._most_relevant(most_columns)
+        columns = self._most_relevant(LEAST_RANKED)
         few = Networks(self.networks.architecture, self.networks.weights[:4])
         return dict(
             zip(columns, sensitivities(self.problem, few, columns, 256).tolist(), strict=True)
@@ -312,7 +309,6 @@ def _rule(
         sigma=sigmas if sigmas.any() else None,
         noise_sources=sources.astype(np.int32),
         damping=min(1.0, DAMPED_RATE / recipe.learning_rate),
-        thinning=THINNING,
         **problem.loss.rule_settings,
         # A snapshot visits every weight, which must stay cheap beside the steps between two.
         snapshot_steps=max(32, usual_steps, 8 * architecture.n_stored // architecture.cost),

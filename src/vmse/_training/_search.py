@@ -87,11 +87,10 @@ class Search:
             self._check_rate(effort.networks[0], next(self._seeds), given)
         is_quiet = self.problem.loss.can_be_exact and self._unexplained() < LOW_NOISE
         if effort.gaussian and is_quiet and "nu" not in given:
-            best = min(learners, key=lambda learner: learner.loss).recipe
+            best = min(learners, key=_loss_as_guide).recipe
             trial = best.with_settings({"name": f"{best.name} with nu", "nu": TRIAL_NU})
             learners += self._train([trial], learners)
-        # Shuffling a column takes whitened networks far from any row that they know.
-        return sorted(learners, key=lambda x: x.loss * (WHITENED_LEAD if x.is_whitened else 1))
+        return sorted(learners, key=_loss_as_guide)
 
     def _prune(self, networks: list[NetworkLearner]) -> None:
         problem, best = self.problem, networks[0]
@@ -173,6 +172,11 @@ class Search:
         predictors = tuple(learner.predictor() for learner in kept)
         self.blend = Blend(predictors, shares[shares > 0], problem.loss.n_outputs)
         self.oob_outputs, self.judged_outputs = unseen_outputs(problem, self.blend, kept)
+
+
+def _loss_as_guide(learner: NetworkLearner) -> float:
+    """Shuffling a column takes whitened networks far from any row that they know."""
+    return learner.loss * (WHITENED_LEAD if learner.is_whitened else 1)
 
 
 def _progress_bar() -> Any:

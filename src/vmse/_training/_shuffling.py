@@ -8,7 +8,7 @@ from vmse._training._problem import Problem
 
 MOST_MEMBERS = 8
 LEAST_ROWS, MOST_ROWS = 24, 600  # For each member.
-MOST_CELLS = 4_000_000
+MOST_CELLS = 16_000_000
 
 
 def sensitivities(problem: Problem, networks: Networks, columns: list[int], n_rows: int) -> Floats:
@@ -26,10 +26,8 @@ def importances(
     """The loss that shuffling each column adds on unseen rows, for about `n_passes` predictions."""
     judged, rng = problem.judged, np.random.default_rng(0)
     unseen = problem.unseen(counts[:MOST_MEMBERS])
-    most = min(
-        MOST_CELLS / len(columns) / (judged.table.shape[1] + problem.loss.n_outputs), MOST_ROWS
-    )
-    size = int(max(min(n_passes / len(columns) / len(unseen), most), LEAST_ROWS))
+    n_passes = min(n_passes, MOST_CELLS / (judged.table.shape[1] + 8 * problem.loss.n_outputs))
+    size = int(np.clip(n_passes / len(columns) / len(unseen), LEAST_ROWS, MOST_ROWS))
     outputs, chosen = [], []
     for member, own in enumerate(unseen):
         if not len(candidates := np.flatnonzero(own)):

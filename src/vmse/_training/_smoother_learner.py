@@ -1,5 +1,6 @@
 """A kernel smoother in the metric that the networks have learned, as a member of the blend."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -23,7 +24,7 @@ from vmse._training._protocols import RecipeReport
 from vmse._training._whitening import whitener
 from vmse._widths import tune_widths
 
-MOST_COLUMNS = 24
+MOST_COLUMNS, N_GUIDES = 24, 3
 MOST_LEAVES = 64
 MOST_WEIGHTS = 2**21
 LEAST_FEATURES = 512
@@ -64,7 +65,7 @@ class SmootherLearner:
         earlier: Sequence[NetworkLearner],
     ) -> None:
         self.problem, self.recipe = problem, recipe
-        self._guides = earlier[:2]
+        self._guides = [guide for guide in earlier if guide.recipe.hidden_layer_sizes][:N_GUIDES]
         training = problem.training
         depth = max(ceil(log2(min(training.n_rows / recipe.leaf_rows, MOST_LEAVES))), 0)
         rows = _draw_rows(problem, recipe.leaf_rows << depth, rng)
@@ -120,7 +121,10 @@ class SmootherLearner:
     ) -> tuple[Metric, float]:
         """The metric, and a first guess at the ridge."""
         recipe, layout = self.recipe, self.problem.layout
-        moves = self._guides[0].sensitivities(MOST_COLUMNS)
+        totals: Counter[int] = Counter()
+        for guide in self._guides:
+            totals.update(guide.sensitivities)
+        moves = dict(totals.most_common(MOST_COLUMNS))
         largest = max(moves.values()) + 1e-30
         sizes = {j: ((move + 1e-30) / largest) ** recipe.power for j, move in moves.items()}
         sizes = {j: size for j, size in sizes.items() if size >= LEAST_WEIGHT}
@@ -176,7 +180,7 @@ class SmootherLearner:
         else:
             self.outputs = self.oob_outputs(self.problem.judged_rows)
         self.loss = self.problem.judge(self.outputs)
-        if self._n_tuned and self.loss > TUNED_LEAD * self._guides[0].loss:
+        if self._n_tuned and self.loss > TUNED_LEAD * min(guide.loss for guide in self._guides):
             self.loss = np.inf
 
     def consider_stopping(self, best_loss: float) -> None:
