@@ -16,8 +16,8 @@ from vmse._networks import Architecture, Floats, Networks, Singles, aligned_zero
 from vmse._table._layout import RowLayout
 from vmse._training._problem import Problem
 
-MOST_LEVELS = 5
-RAMP_VARIANCE = 3.0  # About six times that of a column's ramps together.
+LEVELS, MOST_RAMPS = (3, 7), 256  # Each ramp costs as much as a column.
+RAMP_VARIANCE = 25.0  # About six times that of a column's ramps together.
 UNIT_SIGNS = (1, -1, 1, -1, 0)
 NO_HAT = -0.5  # Every hat is 0 at this rank.
 
@@ -109,7 +109,8 @@ class Ramping(NamedTuple):
             signs[is_own & is_main], is_silent[is_own & ~is_main] = sign, True
         ranks = np.flatnonzero(signs[:n_ranks])
         is_silent[ranks] = True
-        levels = layout.hat_levels.clip(0, min(self.hat_levels, MOST_LEVELS))
+        most = np.clip(int(np.log2(MOST_RAMPS / max(len(ranks), 1))), *LEVELS)
+        levels = layout.hat_levels.clip(0, min(self.hat_levels, most))
         ramps = tuple(Ramps(place, int(levels[place])) for place in ranks.tolist())
         origins = ranks.repeat([own.at(own.knots).shape[1] for own in ramps])
         sources = np.insert(layout.sources, layout.n_dense, layout.sources[origins])
