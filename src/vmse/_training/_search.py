@@ -99,11 +99,9 @@ class Search:
         if excess and np.abs(excess[0]).mean() > LEAST_MEAN * problem.loss.output_size:
             return
         # Whitened networks may need columns, and their differences, that the others never found.
-        rival = min(networks, key=lambda learner: learner.loss if learner.is_whitened else np.inf)
+        rivals = [x for x in networks[1:] if x.is_whitened and x.loss < RIVAL * best.loss]
         columns: set[int] = set()
-        for learner in (
-            [best, rival] if rival is not best and rival.loss < RIVAL * best.loss else [best]
-        ):
+        for learner in [best, *rivals[:1]]:
             loss = problem.judge(learner.outputs)
             own = choose_columns(problem, learner.networks, learner.counts, loss, learner.relevance)
             if own is None:

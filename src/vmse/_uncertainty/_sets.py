@@ -93,7 +93,7 @@ def _by_class(unseen: Unseen) -> tuple[Floats, NDArray[np.intp]]:
     is_rare = counts < OWN_ROWS
     if is_rare.any():
         # They share a multiple of their usual probability, since some are far rarer than others.
-        usual = np.average(unseen.predictions, axis=0, weights=weights)
+        usual = np.einsum("r,rk->k", weights / weights.sum(), unseen.predictions)
         rows = is_rare[labels] if counts[is_rare].sum() >= LEAST_BLOCK else slice(None)
         lifts = scores / (scores + usual[labels] + 1e-300)
         shared = _thresholds(lifts[rows], (weights / totals[labels])[rows])[:, None]
