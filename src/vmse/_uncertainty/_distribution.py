@@ -17,6 +17,7 @@ from vmse._uncertainty._reach import Reach
 from vmse._uncertainty._shape import SIZES, examples_of, learn_shapes, with_prediction
 
 OWN_SHAPES = 4  # More outputs share one set of networks, which sees none of their predictions.
+BLOCK_ROWS = 1000  # Their probabilities stay in the cache.
 MOST_CELLS = 300_000
 GROWTHS = (1.0, 3.0, 10.0, 30.0, 100.0)
 DOUBT = 1.2  # The standard deviation that a row gains, for each unit of its distance.
@@ -122,15 +123,16 @@ class Distribution:
         """(rows, outputs, levels). `horizons` are for rows outside the training period."""
         predictions, scores = scale.apply(outputs), ndtri(levels)
         doubts = self.reach.distances(inputs)[:, None] * (DOUBT * scale.rise(predictions))
-        stretches = None if horizons is None else _stretches(self.growth, horizons)
+        stretches = np.ones(len(inputs)) if horizons is None else _stretches(self.growth, horizons)
         out = np.empty((*predictions.shape, len(levels)))
-        for j, probabilities in enumerate(self._probabilities(inputs, predictions)):
-            errors = self.errors[j]
-            errors.inverse.fill(
-                probabilities, predictions[:, j], stretches, doubts[:, j],
-                errors.correction.at(levels), scores, scale.bounds[0, j], scale.bounds[1, j],
-                out[:, j],
-            )  # fmt: skip
+        own_levels = [errors.correction.at(levels) for errors in self.errors]
+        for start in range(0, len(inputs), BLOCK_ROWS):
+            rows = slice(start, start + BLOCK_ROWS)
+            for j, probabilities in enumerate(self._probabilities(inputs[rows], predictions[rows])):
+                self.errors[j].inverse.fill(
+                    probabilities, predictions[rows, j], stretches[rows], doubts[rows, j],
+                    own_levels[j], scores, scale.bounds[0, j], scale.bounds[1, j], out[rows, j],
+                )  # fmt: skip
         return out
 
 

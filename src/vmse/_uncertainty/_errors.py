@@ -112,8 +112,7 @@ class Errors:
 
     @cached_property
     def inverse(self) -> Inverse:
-        starts = np.maximum(np.searchsorted(self.line.levels, self.edges, "right") - 1, 0)
-        return Inverse(self.edges, self.line, starts, self.trend.placer, self.support, self.unit)
+        return Inverse(self.edges, self.line, self.trend.placer, self.support, self.unit)
 
 
 def _in_unit(y: Floats, unit: float) -> Floats:

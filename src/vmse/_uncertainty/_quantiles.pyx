@@ -1,12 +1,14 @@
 """The loops over rows behind `predict_quantiles`."""
 
+import numpy as np
+
 from libc.math cimport INFINITY, copysign, fabs, rint, sqrt
 from libc.stdint cimport int64_t
 
 
-cdef double TINY = 1e-300
 cdef enum:
     MOST_EDGES = 64
+    BIN_STEPS = 32
 
 
 cdef inline Py_ssize_t count_below(const double* ordered, Py_ssize_t n, double x) noexcept nogil:
@@ -25,7 +27,7 @@ cdef inline double place_among(const double* knots, Py_ssize_t n, double x) noex
         return 0
     cdef Py_ssize_t at = count_below(knots + 1, n - 2, x)
     cdef double gap = knots[at + 1] - knots[at], part = x - knots[at]
-    return at + (min(part, gap) / (gap + TINY) if part > 0 else 0)
+    return at + ((part / gap if part < gap else 1) if part > 0 else 0)
 
 
 def fill_ranks(const double[:] predictions, double unit, const double[::1] knots, float[:] out):
@@ -108,34 +110,35 @@ cdef class Inverse:
     """From levels to one output's values. `Errors` describes the parts."""
 
     cdef const double[::1] edges, levels, values
-    cdef Py_ssize_t[::1] starts  # For each edge, the last knot that is not above it.
+    cdef const double[:, ::1] steps  # The line at even steps through each bin.
     cdef int n_roots
     cdef bint is_whole
     cdef double unit, mass, floor, ceiling
     cdef Placer placer
 
-    def __init__(self, edges, line, starts, Placer placer, support, double unit):
+    def __init__(self, edges, line, Placer placer, support, double unit):
         if len(edges) > MOST_EDGES:
             raise ValueError("The distribution of errors has too many bins.")
         self.placer, self.unit = placer, unit
-        self.edges, self.levels, self.values, self.starts = edges, line.levels, line.values, starts
+        self.edges, self.levels, self.values = edges, line.levels, line.values
+        self.steps = line.at(np.linspace(edges[:len(edges) - 1], edges[1:], BIN_STEPS + 1).T.copy())
         self.n_roots, self.is_whole, self.mass = placer.n_roots, support.is_whole, support.mass
         self.floor, self.ceiling = support.floor, support.ceiling
 
     cdef inline double error_at(self, const double* totals, double share) noexcept nogil:
         """The error with `share` of the probability below it. `totals` is that below each edge."""
-        cdef Py_ssize_t k, at = count_below(totals + 1, self.edges.shape[0] - 2, share)
-        cdef double gap = totals[at + 1] - totals[at]
-        cdef double level = min((share - totals[at]) / (gap + TINY), 1.0)
-        level = self.edges[at] + level * (self.edges[at + 1] - self.edges[at])
-        k = self.starts[at]
-        k += count_below(&self.levels[k] + 1, self.starts[at + 1] - k, level)
-        k = min(k, self.levels.shape[0] - 2)
-        gap = self.levels[k + 1] - self.levels[k]
-        level = min(max(level - self.levels[k], 0.0), gap) / (gap + TINY)
-        return min(
-            self.values[k] + level * (self.values[k + 1] - self.values[k]), self.values[k + 1]
-        )
+        cdef Py_ssize_t n_bins = self.edges.shape[0] - 1, n = self.levels.shape[0], k
+        cdef Py_ssize_t at = count_below(totals + 1, n_bins - 1, share)
+        cdef double part = share - totals[at], gap = totals[at + 1] - totals[at]
+        part = part / gap if part < gap else 1
+        cdef const double* values
+        if 0 < at < n_bins - 1:
+            part, n, values = part * BIN_STEPS, BIN_STEPS + 1, &self.steps[at, 0]
+        else:  # In the tails, the line bends too sharply for even steps.
+            part = self.edges[at] + part * (self.edges[at + 1] - self.edges[at])
+            part, values = place_among(&self.levels[0], n, part), &self.values[0]
+        k = min(<Py_ssize_t>part, n - 2)
+        return min(values[k] + (part - k) * (values[k + 1] - values[k]), values[k + 1])
 
     def fill(
         self, const double[:, ::1] probabilities, const double[:] predictions,
@@ -144,22 +147,21 @@ cdef class Inverse:
     ):
         """`doubts` add to the standard deviation, and `scores` are a normal's at the levels."""
         cdef Py_ssize_t row, j, k, n_bins = self.edges.shape[0] - 1
-        cdef bint has_mass = probabilities.shape[1] > n_bins, is_stretched = stretches is not None
+        cdef bint has_mass = probabilities.shape[1] > n_bins
         cdef double[MOST_EDGES] totals
         cdef double unit = self.unit
         cdef double centre, size, binned, rest, share, value, floor, ceiling, own, wider
         with nogil:
             for row in range(predictions.shape[0]):
                 centre, size = self.placer.place(predictions[row] / unit)
-                if is_stretched:
-                    size *= stretches[row]
+                size *= stretches[row]
                 binned = totals[0] = 0
                 for k in range(n_bins):
                     binned += probabilities[row, k]
                     totals[k + 1] = binned
                 rest = probabilities[row, n_bins] if has_mass else 0
                 floor, ceiling, wider = self.floor, self.ceiling, 0
-                if doubts[row] or is_stretched:
+                if doubts[row] or stretches[row] > 1:
                     value = unit * unroot(centre, self.n_roots)
                     floor, ceiling = min(floor, value), max(ceiling, value)
                     own = unroot(fabs(centre) + size, self.n_roots)
