@@ -18,7 +18,7 @@ def quantiles(results):
         "Above (%)": 100 * above.mean(),
         "Lowest coverage (%)": 100 * (1 - below - above).min(),
         "Width": width.div(width["MAPIE"], axis=0).median(),
-        "Time, worst table": cost.max(),
+        "Time, median": cost.median(),
     }
     return pd.DataFrame(columns).loc[[*EFFORTS, "Quantile LightGBM", "MAPIE"]].rename_axis("Model")
 

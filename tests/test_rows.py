@@ -105,3 +105,15 @@ def test_a_nearly_constant_column_moves_no_prediction(column):
     )
     wanted = model.predict(np.column_stack([X[:600, 0], column]))
     assert_array_equal(model.predict(X[:600, :2] * [1, 1e6]), wanted)
+
+
+def test_a_few_copies_give_no_level_a_place():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {"x": rng.normal(size=300), "kind": ["lone", *rng.choice(["a", "b"], 299)]}
+    )
+    for copied in 0, 1:
+        rows = [*range(300), copied]
+        model = VMSERegressor("fast", random_state=0).fit(table.iloc[rows], table.x[rows])
+        assert set(model.categories_["kind"]) == {"a", "b"}
+        assert model.oob_prediction_[-1] == model.oob_prediction_[copied]
