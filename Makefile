@@ -6,6 +6,9 @@ COMPILED = setup.py $(shell find src -name '*.pyx' -o -name '*.px[di]' -o -name 
 CREDIT ?=
 # A folder of TabArena's tables, laid out as bench/arena.py says; without one that part is skipped.
 ARENA ?=
+# Folders laid out as bench/amounts.py and bench/series.py say; each part is skipped without its own.
+AMOUNTS ?=
+SERIES ?=
 
 .PHONY: demo test lint test-one-lane test-asan test-lowest test-no-avx test-arm test-wheel wheel bench figures
 
@@ -51,6 +54,10 @@ bench: $(VENV)/has-bench
 	$(BIN)/python bench/accuracy.py tables $(if $(CREDIT),--credit $(CREDIT))
 	$(BIN)/python bench/accuracy.py ablations $(if $(CREDIT),--credit $(CREDIT))
 	$(BIN)/python bench/accuracy.py surrogates
+	$(BIN)/python bench/quantiles.py quantiles $(if $(CREDIT),--credit $(CREDIT))
+	$(BIN)/python bench/quantiles.py sets $(if $(CREDIT),--credit $(CREDIT))
+	$(if $(AMOUNTS),$(BIN)/python bench/amounts.py $(AMOUNTS),@echo "Skipping counts: no AMOUNTS folder")
+	$(if $(SERIES),$(BIN)/python bench/series.py $(SERIES),@echo "Skipping forecasts: no SERIES folder")
 	$(BIN)/python bench/explaining.py
 	$(BIN)/python bench/constraints.py
 	$(if $(ARENA),$(BIN)/python bench/arena.py $(ARENA),@echo "Skipping TabArena: no ARENA folder")

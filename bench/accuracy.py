@@ -1,4 +1,4 @@
-"""Error, fit time, prediction time and coverage on real tables, side by side on one thread."""
+"""Error, fit time and prediction time on real tables, side by side on one thread."""
 
 import argparse
 import warnings
@@ -6,14 +6,12 @@ import warnings
 import numpy as np
 from ablations import ABLATIONS, fit_ablated
 from functions import FUNCTIONS, sample
-from mapie.regression import CrossConformalRegressor
 from results import write_results
-from rivals import MODELS, SURROGATES, make_lightgbm, one_hot
+from rivals import MODELS, SURROGATES
 from tables import load_tables
 from threadpoolctl import threadpool_limits
-from timing import fit_and_predict, timed
+from timing import fit_and_predict
 
-COVERAGE = 0.9
 SURROGATE_SEEDS = {50: 2, 200: 2, 1000: 1}  # For each number of points.
 
 
@@ -24,35 +22,12 @@ def error_of(predictions, y):
     return float(np.sqrt(np.mean(((predictions - np.eye(predictions.shape[1])[y]) ** 2).sum(1))))
 
 
-def interval_figures(bounds, y):
-    low, high = bounds.reshape(len(y), 2).T
-    return {"coverage": np.mean((low <= y) & (y <= high)), "width": np.mean(high - low)}
-
-
 def measure(name, entry, table, seed):
     X, X_test, y, y_test = table.split(seed, entry.prepare(table.X))
     model = entry.make(table.has_classes, X, seed)
     predictions, figures = fit_and_predict(name, model, table.has_classes, X, y, X_test)
     figures["error"] = error_of(predictions, y_test)
-    if name.startswith("vmse") and table.has_classes:
-        sets = model.predict_set(X_test, COVERAGE)
-        figures |= {
-            "coverage": sets[np.arange(len(sets)), y_test].mean(),
-            "width": sets.sum(1).mean(),
-        }
-    elif name.startswith("vmse"):
-        bounds, figures["intervals"] = timed(lambda: model.predict_interval(X_test, COVERAGE))
-        figures |= interval_figures(bounds, y_test)
     return figures
-
-
-def measure_mapie(table, seed):
-    X, X_test, y, y_test = table.split(seed, one_hot(table.X))
-    model = CrossConformalRegressor(make_lightgbm(False, X, seed), COVERAGE, random_state=seed)
-    fit_time = timed(lambda: model.fit_conformalize(X, y))[1]
-    (middle, bounds), seconds = timed(lambda: model.predict_interval(X_test))
-    figures = {"fit": fit_time, "error": error_of(middle, y_test), "intervals": seconds}
-    return figures | interval_figures(bounds, y_test)
 
 
 def count_splits(table):
@@ -70,8 +45,6 @@ def measure_models(table):
         # Thorough would take longer than all the rest together.
         names = [name for name in MODELS if name != "vmse thorough"]
         done = {name: measure(name, MODELS[name], table, seed) for name in names}
-        if not table.has_classes:
-            done["MAPIE"] = measure_mapie(table, seed)
         yield from ({**describe(table), "split": seed, "model": k, **v} for k, v in done.items())
 
 

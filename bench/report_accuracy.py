@@ -1,9 +1,8 @@
-"""The manual's tables of error, time and coverage on real tables and test functions."""
+"""The manual's tables of error and time on real tables and test functions."""
 
 import numpy as np
 import pandas as pd
 from pages import duration, number
-from tables import SUITES
 
 EFFORTS = ["vmse fast", "vmse standard"]
 RIVALS = ["CatBoost", "LightGBM"]
@@ -70,22 +69,6 @@ def prediction(results):
         ratio = ratios(results, measure, "LightGBM")["vmse standard"].groupby("suite")
         columns |= {label: ratio.agg(geometric_mean), f"{label}, worst table": ratio.max()}
     return pd.DataFrame(columns).rename_axis("Time relative to LightGBM")
-
-
-def coverage(results):
-    rows = {}
-    for has_classes, label in (False, "Intervals"), (True, "Sets"):
-        part = results[results.classes == has_classes]
-        shares = 100 * by_table(part, "coverage", "mean")
-        for model in EFFORTS + ["MAPIE"] * (not has_classes):
-            row = {f"Coverage, {suite} (%)": shares.loc[suite, model].mean() for suite in SUITES}
-            row["Lowest table (%)"] = shares[model].min()
-            if not has_classes:
-                row["Width / MAPIE's"] = ratios(part, "width", "MAPIE")[model].mean()
-                for name, measure in ("Fit", "fit"), ("Intervals", "intervals"):
-                    row[f"{name} time"] = duration(geometric_mean(by_table(part, measure)[model]))
-            rows[f"{label}, {model}"] = row
-    return pd.DataFrame(rows).T.rename_axis("Asked for 90%")
 
 
 def surrogate_ratios(results, measure, to):

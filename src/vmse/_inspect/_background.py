@@ -13,8 +13,7 @@ SAMPLED_ROWS = 16 * N_ROWS
 
 def summarise(training: Examples, layout: RowLayout) -> Singles:
     """(N_ROWS, inputs). A column's inputs stay together, and nothing ties it to another column."""
-    weights = np.ones(training.n_rows) if training.weights is None else training.weights
-    ends, rng = np.cumsum(weights), np.random.default_rng(0)
+    ends, rng = np.cumsum(training.row_weights), np.random.default_rng(0)
     marks = (np.arange(SAMPLED_ROWS) + rng.uniform(size=SAMPLED_ROWS)) / SAMPLED_ROWS
     inputs = training.inputs[np.searchsorted(ends, marks * ends[-1])]
     used, columns = np.unique(layout.sources, return_inverse=True)
