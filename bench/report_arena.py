@@ -34,8 +34,8 @@ def headline(results, elos):
 
 def draw_elo_against_time(results, elos):
     elos = ranked(elos).dropna(subset="all")
-    measured, published = elos["all"][~elos.published], elos["all"][elos.published]
     seconds = geometric_mean(by_table(results, "fit"))
+    measured, published = elos["all"][elos.index.isin(seconds.index)], elos["all"][elos.published]
     figure = Figure(figsize=(9, 5), layout="constrained")
     ax = figure.subplots()
     efforts = [model for model in EFFORTS if model in measured]

@@ -56,7 +56,7 @@ def test_a_date_yields_the_cycles_that_the_data_can_support():
 def test_cycles_that_the_target_ignores_are_dropped():
     days = np.random.default_rng(1).uniform(0, 200, 900)
     X = pd.DataFrame({"when": pd.Timestamp("2015") + pd.to_timedelta(days, "D")})
-    y = np.sin(days / 30) + (X.when.dt.weekday == 2) + noise(900, 0.3)
+    y = np.sin(days / 30) + (X.when.dt.day_of_week == 2) + noise(900, 0.3)
     assert list(fit(X, y)._model.encoder.cycles) == [(0, "weekday")]
 
 
@@ -79,7 +79,7 @@ def test_the_cycles_follow_the_zones_clocks(moments, zone):
 
 @pytest.mark.parametrize("as_text", [False, True])
 def test_a_daily_cycle_carries_on_through_a_change_of_the_clocks(as_text):
-    y = np.asarray(5.0 * (HOURS.hour == 8) + 2 * (HOURS.weekday == 6)) + noise(1800, 0.1)
+    y = np.asarray(5.0 * (HOURS.hour == 8) + 2 * (HOURS.day_of_week == 6)) + noise(1800, 0.1)
     X = pd.DataFrame({"when": HOURS.astype(str) if as_text else HOURS})
     cut = 1200 if as_text else 900  # Text shows only its offsets, which change at row 962.
     model = fit(X[:cut], y[:cut])
@@ -92,7 +92,7 @@ def test_a_daily_cycle_carries_on_through_a_change_of_the_clocks(as_text):
 
 
 def test_a_season_carries_on_after_and_before_the_training_period():
-    y = np.sin(DAYS.dayofyear.to_numpy() / 58.1) + noise(2500, 0.2)
+    y = np.sin(DAYS.day_of_year.to_numpy() / 58.1) + noise(2500, 0.2)
     X = pd.DataFrame({"day": DAYS.date})
     model = fit(X[500:2000], y[500:2000])
     for rows in slice(500), slice(2000, None):
