@@ -250,3 +250,10 @@ def test_scouting_a_wide_table_of_noise_does_not_flatter_the_score():
         own.normal(size=(150, 200)), own.normal(size=150)
     )
     assert model.oob_score_ < 0.1
+
+
+@pytest.mark.parametrize("sizes", [(), (1,)])
+def test_every_recipe_and_smoother_works_with_the_least_layers(sizes):
+    table = np.random.default_rng(0).normal(size=(400, 3))
+    model = vmse.VMSERegressor(hidden_layer_sizes=sizes, max_epochs=20, random_state=0)
+    assert model.fit(table, table[:, 0] + np.sin(table[:, 1])).oob_score_ > 0.95

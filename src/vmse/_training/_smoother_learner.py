@@ -65,7 +65,7 @@ class SmootherLearner:
         earlier: Sequence[NetworkLearner],
     ) -> None:
         self.problem, self.recipe = problem, recipe
-        self._guides = [guide for guide in earlier if guide.recipe.hidden_layer_sizes][:N_GUIDES]
+        self._guides = sorted(earlier, key=lambda x: not x.recipe.hidden_layer_sizes)[:N_GUIDES]
         training = problem.training
         depth = max(ceil(log2(min(training.n_rows / recipe.leaf_rows, MOST_LEAVES))), 0)
         rows = _draw_rows(problem, recipe.leaf_rows << depth, rng)
