@@ -26,7 +26,7 @@ def weighted_metric(
 ) -> Metric:
     """A column spans about its weight. `score_share` goes from ranks, at 0, to linear scores."""
     sources, n_ranks = layout.sources, len(layout.hat_levels)
-    scored = np.flatnonzero(layout.noise_scales[n_ranks:]) + n_ranks
+    scored = layout.score_places
     ranks = {layout.numbers[place]: place for place in range(n_ranks)}
     pairs = []  # Two places and two gains.
     for place in range(n_ranks, layout.n_dense):
