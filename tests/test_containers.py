@@ -63,6 +63,10 @@ def structured(columns):
     return pd.DataFrame(columns).to_records(index=False)
 
 
+def records(columns):
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
 CONTAINERS = [
     pd.DataFrame,
     as_objects,
@@ -72,6 +76,8 @@ CONTAINERS = [
     pa.table,
     pa.record_batch,
     structured,
+    records,
+    dict,
 ]
 
 
@@ -93,6 +99,17 @@ def test_every_container_and_batch_size_gives_the_same_predictions(columns, star
         lambda columns: as_objects(columns).to_numpy(),
         lambda columns: list(zip(*columns.values(), strict=True)),
     ]:
+        assert_array_equal(model.predict(container(batch)), wanted)
+
+
+@pytest.mark.filterwarnings("ignore:.*matches none")
+@given(tables(), POOLS, st.randoms(), st.sampled_from([1, 2, 17, 257]))
+def test_order_and_extra_columns_change_no_prediction(columns, extra, random, n_rows):
+    model = fit(as_objects(columns))
+    wanted = model.predict(as_objects(columns))[:n_rows]
+    named = [*columns.items(), ("extra", extra * N), ("other", [2.0**60] * N)]
+    batch = {name: cells[:n_rows] for name, cells in random.sample(named, len(named))}
+    for container in CONTAINERS:
         assert_array_equal(model.predict(container(batch)), wanted)
 
 
@@ -132,21 +149,23 @@ def numpy_names(columns):
 
 
 NAMED = [pd.DataFrame, pl.DataFrame, pa.table, pa.record_batch, structured, dask_frame, numpy_names]
+NAMED += [records, dict]
 
 
 @pytest.mark.parametrize("container", NAMED)
-def test_reordered_columns_are_refused(container):
-    X, swapped = container({"a": a, "b": b}), container({"b": b, "a": a})
-    assert fit(X).feature_names_in_.tolist() == ["a", "b"]
-    for model, batch in [
-        (fit(X), swapped),
-        (fit(X), pd.DataFrame({"b": b, "a": a})),
-        (fit(pd.DataFrame({"a": a, "b": b})), swapped),
-    ]:
-        with pytest.raises(ValueError, match="same order"):
-            model.predict(batch)
-    with pytest.raises(ValueError, match="X_val must have the columns of X"):
-        fit(X, X_val=swapped, y_val=a)
+def test_columns_are_matched_by_name(container):
+    X, swapped = container({"a": a, "b": b}), container({"b": b, "other": -a, "a": a})
+    model, frame = fit(X), pd.DataFrame({"a": a, "b": b})
+    assert model.feature_names_in_.tolist() == ["a", "b"]
+    for batch in (swapped, frame[["b", "a"]]):
+        assert_array_equal(model.predict(batch), model.predict(X))
+    assert_array_equal(fit(frame).predict(swapped), model.predict(X))
+    judged = (fit(X, X_val=X_val, y_val=a).predict(X) for X_val in (X, swapped))
+    assert_array_equal(*judged)
+    with pytest.raises(ValueError, match=r"^X lacks the column 'a'"):
+        model.predict(container({"b": b, "A": a}))
+    with pytest.raises(ValueError, match=r"^X_val lacks the column 'b'"):
+        fit(X, X_val=container({"a": a}), y_val=a)
 
 
 @pytest.mark.parametrize("names", [["a", 1], [1, "a"], [("a", 1), ("a", 2)]])
@@ -155,13 +174,13 @@ def test_names_of_any_type_work(names):
     model = fit(X)
     assert not hasattr(model, "feature_names_in_")
     assert_array_equal(model.predict(X), model.predict(X.to_numpy()))
-    with pytest.raises(ValueError, match="X has the columns"):
-        model.predict(X[names[::-1]])
+    assert_array_equal(model.predict(X[names[::-1]]), model.predict(X))
 
 
 def test_integer_names_survive_a_csv_file():
     X = pd.DataFrame({0: a, 1: b})
-    assert_array_equal(fit(X).predict(X.rename(columns=str)), fit(X).predict(X))
+    for batch in (X.rename(columns=str), X[[1, 0]].rename(columns=str)):
+        assert_array_equal(fit(X).predict(batch), fit(X).predict(X))
 
 
 def test_a_batch_without_the_names_of_the_fit_is_reported():

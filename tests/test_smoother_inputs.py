@@ -15,7 +15,9 @@ from vmse import KernelSmoother, load, save
 from vmse.datasets import load_motorcycle
 
 
-@parametrize_with_checks([KernelSmoother()])
+@parametrize_with_checks(
+    [KernelSmoother()], expected_failed_checks=lambda _: {"check_fit1d": "It is one column."}
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

@@ -57,6 +57,8 @@ class Inspection:
                 background = model.encode(read_columns(self, model.encoder.names, background))
             except ValueError as error:
                 raise ValueError(f"background cannot be read as an X: {error}") from error
+            if not background.n_rows:
+                raise ValueError("background needs at least one row.")
         classes = model.calibration.is_trained if is_classifier(self) else None
         found = explain(model, table, background, classes, self.n_jobs)
         if is_classifier(self):

@@ -44,7 +44,8 @@ def differentiate(model: Model[Any, Any], table: Table, n_jobs: int | None) -> F
     encoder, reader = model.encoder, model.encoder.reader
     if reader not in _BY_COLUMN:
         _BY_COLUMN[reader] = ByColumn(reader)
-    numbers, by_column = reader.read(table), _BY_COLUMN[reader]
+    numbers = reader.read(table) if table.n_rows else np.zeros((1, len(reader.sources)))
+    by_column = _BY_COLUMN[reader]
 
     def task(examples: Examples, rows: NDArray[np.int32]) -> Floats:
         outputs, by_input = model.differentiate(examples, rows)

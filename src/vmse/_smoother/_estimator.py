@@ -21,6 +21,7 @@ from vmse._smoother._sample import Sample, collect_rows, label_runs, merge_copie
 from vmse._smoother._search import Request, resolve
 from vmse._smoother._system import LAM_RANGE
 from vmse._smoother._units import Units, Width, measure_units, read_finite, read_sigma
+from vmse._table._containers import open_column
 from vmse._table._names import fitted_names, record_columns
 from vmse._table._numeric import NumberReader
 from vmse._table._reader import Table
@@ -116,7 +117,8 @@ class KernelSmoother(Stored, RegressorMixin, BaseEstimator):
         Parameters
         ----------
         X : array or data frame of shape (n_samples, n_features)
-            Numbers, dates, times or durations, with none missing.
+            Numbers, dates, times or durations, with none missing. A Series, or anything else of
+            one dimension, is one column.
         y : array of shape (n_samples,)
         sample_weight : array of shape (n_samples,), default=None
             A whole-number weight acts as that many copies of its row.
@@ -136,7 +138,7 @@ class KernelSmoother(Stored, RegressorMixin, BaseEstimator):
         request = self._request()
         if y is None:
             raise ValueError("KernelSmoother requires y to be passed, but the target y is None.")
-        table = Table(X)
+        table = Table(open_column(X) or X)
         names, reader = fitted_names(table), NumberReader.fit(table)
         numbers = read_finite(reader, table)
         targets = read_numbers("y", y, table)

@@ -9,7 +9,6 @@ from itertools import pairwise
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
-from sklearn.utils import gen_batches
 
 from vmse._smoother._sample import spread_rows
 from vmse._widths import gaussian_kernel
@@ -172,7 +171,8 @@ class PivotFeatures:
         ).T
 
     def chunks(self, points: np.ndarray) -> Iterator[Chunk]:
-        for rows in gen_batches(len(points), _CHUNK_ROWS):
+        for start in range(0, len(points), _CHUNK_ROWS):
+            rows = slice(start, min(start + _CHUNK_ROWS, len(points)))
             yield rows, 0, self.transform(points[rows])
 
     def represents(self, values: np.ndarray) -> np.ndarray:

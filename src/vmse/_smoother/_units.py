@@ -8,6 +8,7 @@ import numpy as np
 
 from vmse._table._cells import is_number, microseconds
 from vmse._table._columns import MeasuredColumn
+from vmse._table._containers import open_column, open_container
 from vmse._table._names import Names, read_columns
 from vmse._table._numeric import NumberReader
 from vmse._table._reader import Table
@@ -33,6 +34,13 @@ class Units:
     y_max: float
 
     def read(self, estimator: Any, X: Any) -> np.ndarray:
+        if len(self.columns) == 1:
+            # A lone column cannot be taken for another, so it needs no name, and a Series may
+            # have any.
+            container = (column := open_column(X)) or open_container(X)
+            if container.shape[1] == 1 and (column or None in (self.names, container.names)):
+                return read_finite(self.reader, Table(container))
+            X = container
         return read_finite(self.reader, read_columns(estimator, self.names, X))
 
     def to_points(self, numbers: np.ndarray) -> np.ndarray:

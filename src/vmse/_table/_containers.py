@@ -1,7 +1,8 @@
 """Takes columns out of each library's tables, touching none but those asked for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 from math import nan
 from typing import Any
 
@@ -17,7 +18,7 @@ from vmse._table._cells import factorize
 # Up to here, copying a frame's cells costs less than visiting its columns one by one.
 FEW_ROWS = 256
 EXACT_INTEGERS = 2**53  # Float64 holds every integer below this.
-_PLAIN_TYPES = {float, int, bool, type(None)}
+_PLAIN_TYPES = {float, int, bool, type(None), np.float64, np.float32, np.int64, np.bool_}
 _NUMPY_DTYPES = {
     **dict.fromkeys("biuf", nw.Float64()),
     "M": nw.Datetime(),
@@ -48,8 +49,40 @@ class Container:
         return cells if cells.dtype.kind in "biufmM" else None
 
     def block(self, columns: NDArray[np.intp]) -> Floats | None:
-        """Several columns of plain numbers, where taking them together is quicker."""
+        """Plain numbers from columns in increasing order, where taking them together is quicker."""
         return None
+
+    def take(self, columns: list[int]) -> "Container":
+        """These named columns alone, in this order."""
+        return ChosenColumns(self, columns)
+
+
+class ChosenColumns(Container):
+    """A view, since a frame's own selection takes longer than a row's prediction."""
+
+    def __init__(self, source: Container, columns: list[int]) -> None:
+        self.source, self._columns = source, columns
+        self.names = source.names and [source.names[column] for column in columns]
+        self.shape = source.shape[0], len(columns)
+
+    @cached_property
+    def dtypes(self) -> list[Any]:
+        return [self.source.dtypes[column] for column in self._columns]
+
+    def cells(self, column: int) -> NDArray[Any]:
+        return self.source.cells(self._columns[column])
+
+    def distinct(self, column: int) -> tuple[list[Any], NDArray[np.intp]]:
+        return self.source.distinct(self._columns[column])
+
+    def typed(self, column: int) -> NDArray[Any] | None:
+        return self.source.typed(self._columns[column])
+
+    def block(self, columns: NDArray[np.intp]) -> Floats | None:
+        wanted = np.array(self._columns)[columns]
+        ordered = np.sort(wanted)
+        block = self.source.block(ordered)
+        return None if block is None else block.take(ordered.searchsorted(wanted), axis=1)
 
 
 class Array(Container):
@@ -66,6 +99,23 @@ class Array(Container):
         if kind in "biuf" or (kind == "O" and set(map(type, block.flat)) <= _PLAIN_TYPES):
             return block.astype(np.float64, copy=False)
         return None
+
+
+class Records(Array):
+    """Rows as dicts. As in pandas, a key that only some rows have is a gap in the others."""
+
+    names: list[Any]
+
+    def __init__(self, rows: Sequence[Mapping[Any, Any]], names: list[Any]) -> None:
+        self._rows, self.names, self.shape = rows, names, (len(rows), len(names))
+
+    @cached_property
+    def source(self) -> NDArray[np.object_]:
+        cells = chain.from_iterable([map(row.get, self.names) for row in self._rows])
+        return np.fromiter(cells, object, self.shape[0] * self.shape[1]).reshape(self.shape)
+
+    def take(self, columns: list[int]) -> Container:
+        return Records(self._rows, [self.names[column] for column in columns])
 
 
 class StructuredArray(Container):
@@ -149,7 +199,7 @@ class PolarsFrame(Container):
         return None
 
     def block(self, columns: NDArray[np.intp]) -> Floats | None:
-        if self.shape[0] > FEW_ROWS // 16:
+        if not 0 < self.shape[0] <= FEW_ROWS // 16:
             return None
         frame = self.source
         if len(columns) < self.shape[1]:
@@ -180,6 +230,12 @@ def _typed_arrow(cells: Any) -> NDArray[Any] | None:
 def open_container(X: Any) -> Container:
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind != "c":
         return Array(X)
+    if isinstance(X, Container):
+        return X
+    if isinstance(X, Mapping):
+        return _open_dict(X)
+    if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
+        return _open_dicts(X)
     if dependencies.is_narwhals_dataframe(X):
         X = X.to_native()
     if dependencies.is_pandas_dataframe(X):
@@ -200,8 +256,60 @@ def open_container(X: Any) -> Container:
     return Array(_as_array(X), list(X.columns) if hasattr(X, "columns") else None)
 
 
+def open_column(x: Any) -> Container | None:
+    """A table of one column, if x has one dimension. A Series gives it its name."""
+    if isinstance(x, list | tuple | range):
+        if not x or isinstance(x[0], Mapping) or np.ndim(x[0]):
+            return None
+        return open_container([[cell] for cell in x])
+    if isinstance(x, np.ndarray):
+        return open_container(x[:, None]) if x.ndim == 1 and not x.dtype.names else None
+    if dependencies.is_narwhals_series(x):
+        x = x.to_native()
+    pandas, pyarrow = dependencies.get_pandas(), dependencies.get_pyarrow()
+    if pandas and isinstance(
+        x, pandas.Series | pandas.Index | pandas.api.extensions.ExtensionArray
+    ):
+        container, name = open_container(pandas.DataFrame({0: x})), getattr(x, "name", None)
+    elif dependencies.is_polars_series(x):
+        container, name = open_container(x.to_frame()), x.name or None
+    elif pyarrow and isinstance(x, pyarrow.Array | pyarrow.ChunkedArray):
+        container, name = open_container(pyarrow.table({"x": x})), None
+    else:
+        return None
+    container.names = None if name is None else [name]
+    return container
+
+
+def _open_dict(X: Mapping[Any, Any]) -> Container:
+    """One row, or whole columns if every value is one."""
+    if not (X and all(map(_is_column, X.values()))):
+        return Records([X], list(X))
+    lengths = {name: len(cells) for name, cells in X.items()}
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"The columns of X differ in length: {lengths}.")
+    columns = [np.fromiter(cells, object, len(cells)) for cells in X.values()]
+    return Array(np.stack(columns, axis=1), list(X))
+
+
+def _is_column(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.ndim == 1
+    is_series = dependencies.is_pandas_series(value) or dependencies.is_polars_series(value)
+    return is_series or isinstance(value, list | tuple)
+
+
+def _open_dicts(rows: Sequence[Any]) -> Records:
+    for kind in set(map(type, rows)):
+        if not issubclass(kind, Mapping):
+            raise TypeError(f"X mixes dicts with rows of type {kind.__name__}.")
+    return Records(rows, list(dict.fromkeys(chain.from_iterable(rows))))
+
+
 def _as_array(X: Any) -> NDArray[Any]:
     if isinstance(X, list | tuple):
+        if not X:
+            return np.empty((0, 0))
         array = np.asarray(X)
         # NumPy turns numbers beside text into text, and long integers beside floats into floats.
         is_changed = array.dtype.kind in "SU" or (array.dtype == float and _may_be_rounded(array))
@@ -209,7 +317,8 @@ def _as_array(X: Any) -> NDArray[Any]:
     X = _unmasked(X)
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind != "c":
         return X
-    return np.asarray(check_array(X, dtype=None, ensure_all_finite=False, input_name="X"))
+    checks = {"dtype": None, "ensure_all_finite": False, "ensure_min_samples": 0}
+    return np.asarray(check_array(X, input_name="X", **checks))
 
 
 def _unmasked(cells: Any) -> Any:
