@@ -130,7 +130,7 @@ class Thinning:
 
 
 def descent(link, rule, e, output):
-    if link == "logistic":
+    if link == "logistic" and not rule.cross_entropy:
         return e * output * (1 - output)
     if link == "exp":
         return e * output ** (1 - rule.power)

@@ -197,7 +197,8 @@ def test_rounded_steps_follow_the_reference(level, monkeypatch, across_members, 
 @pytest.mark.parametrize("shape", [(3, (), 1), (5, (32, 32), 1), (17, (16, 5), 19)], ids=str)
 @pytest.mark.parametrize(
     ("output", "loss"),
-    [("exp", {"power": power}) for power in (1, 1.5, 2)] + [("identity", {"softness": 0.3})],
+    [("exp", {"power": power}) for power in (1, 1.5, 2)]
+    + [("identity", {"softness": 0.3}), ("logistic", {"cross_entropy": True})],
 )
 def test_each_loss_follows_the_reference(level, monkeypatch, across_members, shape, output, loss):
     force_layout(monkeypatch, across_members)

@@ -45,6 +45,7 @@ class Rule:
     power: float = 1.0
     # If not 0, the identity link learns by absolute error: e becomes e / max(|e|, softness).
     softness: float = 0.0
+    cross_entropy: bool = False  # If set, the logistic link learns by it, and not by e**2.
     # The least and the greatest value of each stored weight, (2, n_stored), for members that are
     # not in teams. Weights are moved back within them before each snapshot.
     bounds: Singles | None = None

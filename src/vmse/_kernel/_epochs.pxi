@@ -95,7 +95,7 @@ cdef class Trainer(Memory):
         learner.net = net
         learner.lam, learner.clip, learner.damping = rule.lam, rule.clip, rule.damping
         learner.thinning = rule.thinning
-        learner.loss = Loss(rule.power, rule.softness)
+        learner.loss = Loss(rule.power, rule.softness, rule.cross_entropy)
         learner.negligible, learner.least_step = rule.negligible, rule.least_step
         learner.category_dropout = rule.category_dropout if net.n_categorical else 0
         learner.unit_dropout = rule.unit_dropout if net.n_layers > 1 else 0

@@ -21,6 +21,7 @@ cdef enum:
 
 cdef struct Loss:
     float power, softness  # See `Rule`.
+    bint cross_entropy
 
 
 cdef inline void apply_link(
@@ -40,7 +41,7 @@ cdef inline void apply_link(
 
 cdef inline vec descent(Link link, Loss loss, vec error, vec output) noexcept nogil:
     """Minus the loss's gradient in the net input, over `rate_factor`. The rule clips this."""
-    if link == LOGISTIC_LINK:
+    if link == LOGISTIC_LINK and not loss.cross_entropy:
         return error * (output * (splat(1) - output))
     if link == IDENTITY_LINK and loss.softness:
         return error / vmax(absolute(error), splat(loss.softness))
