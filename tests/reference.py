@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit, ndtri, softmax
 
 WEIGHTS, BOOTSTRAP, ORDER, NOISE = range(4)
-DROPOUT_KEYS, ROUNDING_KEYS = -2, -(10**9)
+DROPOUT_KEYS, ENTRY_KEY, ROUNDING_KEYS = -2, -4 * 10**8, -(10**9)
 THINNING_KEY, THINNING_MEMORY = -5 * 10**8, 128
 MASK_KEYS, N_MASK_OFFSETS = -2 * 10**9, 512
 
@@ -50,6 +50,10 @@ def epoch_order(seed, epoch, counts):
 def epoch_uniforms(seed, epoch, n_steps, sources):
     stream = splitmix(seed, NOISE + 2 * epoch)
     keys = np.array([splitmix(stream, source) % 2**32 for source in sources], np.uint32)
+    return uniforms_of(keys, n_steps)
+
+
+def uniforms_of(keys, n_steps):
     h = keys + np.arange(n_steps, dtype=np.uint32)[:, None] * np.uint32(0x9E3779B9)
     h = (h ^ h >> 16) * np.uint32(0x7FEB352D)
     h = (h ^ h >> 15) * np.uint32(0x846CA68B)
@@ -64,6 +68,13 @@ def epoch_categories(seed, epoch, n_steps, n_categorical, dropout):
     """The value of each categorical term in each step."""
     uniforms = epoch_uniforms(seed, epoch, n_steps, DROPOUT_KEYS - np.arange(n_categorical))
     return (uniforms >= np.float32(dropout)) / (1 - dropout)
+
+
+def epoch_entries(seed, epoch, n_steps, n_sparse, dropout):
+    """The factor on each sparse input in each step."""
+    key = splitmix(splitmix(seed, NOISE + 2 * epoch), ENTRY_KEY)
+    keys = np.array([(key + j) % 2**32 for j in range(n_sparse)], np.uint32)
+    return (uniforms_of(keys, n_steps) >= np.float32(dropout)) / (1 - dropout)
 
 
 def epoch_masks(seed, epoch, n_steps, n_units, dropout):
@@ -146,9 +157,10 @@ def confine(architecture, coefs, intercepts, bounds):
             np.clip(weights, low, high, out=weights)
 
 
-def train(members, index, X, Y, rule, rates):
-    """One member's coefs, intercepts, and MSE and VSE by epoch."""
+def train(members, index, X, Y, rule, rates, sparse=None):
+    """One member's coefs, intercepts, and MSE and VSE by epoch. `sparse` is a dense array."""
     shape, seed = members.architecture, members.seeds[index]
+    sparse = np.zeros((len(X), 0)) if sparse is None else sparse[:, : shape.n_sparse]
     coefs, intercepts = layers_of(shape, members.weights[index])
     mse, vse = [], []
     for epoch, rate in enumerate(rates):
@@ -162,13 +174,15 @@ def train(members, index, X, Y, rule, rates):
         chances = epoch_uniforms(seed, epoch, len(order), keys)
         masks = epoch_masks(seed, epoch, len(order), shape.layer_sizes[0], rule.unit_dropout)
         squares, thinning = [], Thinning(seed, epoch, rule.thinning)
-        steps = zip(order, noise, kept, chances, masks, strict=True)
-        for row, eta, categories, chance, mask in steps:
+        factors = epoch_entries(seed, epoch, len(order), shape.n_sparse, rule.category_dropout)
+        steps = zip(order, noise, kept, chances, masks, factors * sparse[order], strict=True)
+        for row, eta, categories, chance, mask, entries in steps:
             if squares and len(squares) % rule.snapshot_steps == 0:
                 confine(shape, coefs, intercepts, rule.bounds)
-            clean = forward(shape, coefs, intercepts, expand(shape, X[row])[0])[0]
+            x = np.append(expand(shape, X[row])[0], sparse[row])
+            clean = forward(shape, coefs, intercepts, x)[0]
             x, terms = expand(shape, X[row] + eta, categories)
-            noisy, inputs, slopes = forward(shape, coefs, intercepts, x, mask)
+            noisy, inputs, slopes = forward(shape, coefs, intercepts, np.append(x, entries), mask)
             e = Y[row] - (rule.lam * noisy + (1 - rule.lam) * clean)
             squares.append(e**2)
             bracket = 1 + 2 * rule.nu * (e**2 - mse[-1]) if mse else 1
@@ -180,8 +194,11 @@ def train(members, index, X, Y, rule, rates):
             raised = np.sign(delta) * rule.least_step * (chance * rule.least_step < np.abs(delta))
             delta = np.where(np.abs(delta) < rule.least_step, raised, delta) * factor
             step = rate * (1 if shape.output in ("softmax", "exp") else 2) / max(1, rule.lam)
-            delta *= step / (1 + rule.damping * step * (1 + inputs[-1] @ inputs[-1]))
-            inputs[0] = x * members.term_rates[index, terms]
+            top = inputs[-1] if slopes else x
+            delta *= step / (1 + rule.damping * step * (1 + top @ top))
+            changes = entries * members.sparse_rates[index]
+            changes /= max(changes @ entries / (rule.sparse_limit or np.inf), 1)
+            inputs[0] = np.append(x * members.term_rates[index, terms], changes)
             for depth in reversed(range(len(coefs))):
                 below = coefs[depth] @ delta * slopes[depth - 1] if depth else None
                 coefs[depth] += np.outer(inputs[depth], delta)

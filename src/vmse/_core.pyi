@@ -18,6 +18,7 @@ def train(
     counts: Counts,  # (members, rows)
     row_weights: Floats | None,  # (members or 1, rows)
     term_rates: Singles,  # (members, terms)
+    sparse_rates: Singles,  # (members, sparse inputs)
     previous_mse: Floats,  # (members, outputs)
     best_mse: Floats,  # (members,), updated
     stale_epochs: NDArray[np.int32],  # (members,), updated

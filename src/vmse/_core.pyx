@@ -27,6 +27,7 @@ from vmse._kernel._vec cimport (
 include "_kernel/_memory.pxi"
 include "_kernel/_network.pxi"
 include "_kernel/_first_layer.pxi"
+include "_kernel/_sparse.pxi"
 include "_kernel/_team.pxi"
 include "_kernel/_predictor.pxi"
 include "_kernel/_passes.pxi"
@@ -69,6 +70,7 @@ cdef struct Learner:
     float* masks
     uint64_t mask_seed
     vec* term_rates  # One for each first-layer term.
+    SparseRule sparse
     Example examples[N_EXAMPLES]
     Backlog backlog
     # Each lane's rows for this epoch.
@@ -90,7 +92,7 @@ cdef inline void prepare_example_as(
     cdef Example* example = example_of(learner, step)
     cdef Terms* terms = &example.terms
     cdef vec* values = terms.values
-    cdef bint has_lookups = layout == UNITS and terms.count > net.n_dense
+    cdef bint has_lookups = layout == UNITS and net.layers.n_inputs > net.n_dense
     cdef const float* row = net.examples + order[0] * net.width
     load_example(net, order, learner.order_stride, example, layout)
     if learner.needs_clean_pass:
@@ -103,7 +105,11 @@ cdef inline void prepare_example_as(
     if has_lookups:
         look_up_rows(net, row, terms)
         if learner.category_dropout:
-            drop_categories(learner, <float*>values + terms.count - net.n_categorical, step)
+            drop_categories(learner, <float*>values + net.first_category_term, step)
+    if layout == UNITS and net.entries.n_read:
+        if learner.needs_clean_pass:
+            look_up_entries(net, order[0], &example.clean_terms)
+        prepare_entries(net, &learner.sparse, order, step, example)
     if layout == UNITS or learner.prefetches:
         order += PREFETCH_DISTANCE
         for lane in range(team_size):
@@ -299,6 +305,8 @@ cdef inline void add_to_backlog(Learner* learner, uint32_t step) noexcept nogil:
     if learner.backlog.owes_last and learner.has_term_rates:
         for j in range(learner.net.layers.n_input_vecs):
             values[j] = values[j] * rates[j]
+        if learner.net.entries.n_read:
+            apply_entry_rates(learner.net, &learner.sparse, example_of(learner, step))
     learner.backlog.earlier, learner.backlog.last = learner.backlog.last, terms
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from vmse import _kernel
 from vmse._parallel import Poll, Workers, carry_on, rows_per_block
@@ -26,6 +27,7 @@ PADDING = 16  # Floats in a cache line, and in the widest vector.
 MAX_HAT_LEVELS = 16
 MAX_CATEGORY_ROWS = 2**24  # Codes travel as float32.
 MAX_WEIGHTS = 2**28
+USUAL_ENTRIES = 64  # In a sparse row, for estimates of cost.
 
 
 def _padded(n: int) -> int:
@@ -67,7 +69,8 @@ class Architecture:
     """A multilayer perceptron whose first layer may also look up weight rows.
 
     Hat level l reads the first `hat_columns[l]` dense inputs as ranks in [-0.5, 0.5] and has
-    2**l rows for each. Each of `n_categorical` codes picks one of `n_category_rows` rows.
+    2**l rows for each. Each of `n_categorical` codes picks one of `n_category_rows` rows. Each
+    of the first `n_sparse` sparse inputs has a row too, which costs nothing while the input is 0.
     """
 
     n_dense: int
@@ -79,11 +82,12 @@ class Architecture:
     n_categorical: int = 0
     n_category_rows: int = 0
     in_teams: bool = False  # Members may share vectors: their samples are equal in size.
+    n_sparse: int = 0
 
     def __post_init__(self) -> None:
         counts = (self.n_dense, self.n_categorical, self.n_category_rows, *self.hat_columns)
         if not (
-            all(type(n) is int and n >= 0 for n in (*counts, *self.layer_sizes))
+            all(type(n) is int and n >= 0 for n in (*counts, self.n_sparse, *self.layer_sizes))
             and min(self.n_terms, *self.layer_sizes) > 0
             and self.activation in ACTIVATIONS
             and self.output in OUTPUTS
@@ -104,13 +108,13 @@ class Architecture:
 
     @cached_property
     def n_terms(self) -> int:
-        """The first-layer rows that one example uses."""
+        """The first-layer rows that one example uses, besides those of its sparse entries."""
         return self.n_dense + sum(self.hat_columns) + self.n_categorical
 
     @cached_property
     def n_input_rows(self) -> int:
         hat_rows = sum(n << level for level, n in enumerate(self.hat_columns))
-        return self.n_dense + hat_rows + self.n_category_rows
+        return self.n_dense + hat_rows + self.n_category_rows + self.n_sparse
 
     @cached_property
     def blocks(self) -> list[Block]:
@@ -123,6 +127,12 @@ class Architecture:
             blocks.append(Block(start, *(shape[::-1] if is_transposed else shape)))
             blocks.append(Block(blocks[-1].stop, 1, shape[1]))
         return blocks
+
+    @cached_property
+    def sparse_block(self) -> Block:
+        """The first matrix's last rows."""
+        n_units = self.layer_sizes[0]
+        return Block((self.n_input_rows - self.n_sparse) * _padded(n_units), self.n_sparse, n_units)
 
     @property
     def n_stored(self) -> int:
@@ -138,7 +148,7 @@ class Architecture:
     @cached_property
     def cost(self) -> int:
         """Multiply-adds in one forward pass."""
-        inputs = (self.n_terms, *self.hidden_layer_sizes)
+        inputs = (self.n_terms + min(self.n_sparse, USUAL_ENTRIES), *self.hidden_layer_sizes)
         return sum(a * b for a, b in zip(inputs, self.layer_sizes, strict=True))
 
     @property
@@ -155,7 +165,7 @@ class Architecture:
 
     def members_across_lanes(self, n_lanes: int) -> bool:
         """Whether a vector should hold one unit of several members, not several units of one."""
-        if not self.in_teams or self.hat_columns or self.n_categorical:
+        if not self.in_teams or self.hat_columns or self.n_categorical or self.n_sparse:
             return False
         # Measured: members win while a team's weights fit in L2, or units would leave lanes idle.
         return self.cost <= 4000 or max(self.layer_sizes) < n_lanes
@@ -186,6 +196,7 @@ class Examples:
     n_rows: int
     n_targets: int = 0
     weights: Floats | None = None  # Rows are sampled in proportion to these.
+    sparse: csr_array | None = None  # More inputs, in float32: (n_rows, sparse inputs).
 
     @classmethod
     def zeros(
@@ -206,16 +217,27 @@ class Examples:
         inputs: NDArray[Any],
         targets: NDArray[Any] | None = None,
         weights: Floats | None = None,
+        sparse: csr_array | None = None,
     ) -> Self:
         """Copies of 2-D arrays."""
         n_targets = 0 if targets is None else targets.shape[1]
         examples = cls.zeros(len(inputs), inputs.shape[1], n_targets, weights)
         examples.inputs[:], examples.targets[:] = inputs, targets
-        return examples
+        return examples if sparse is None else replace(examples, sparse=sparse)
 
     def take(self, rows: NDArray[np.integer] | slice) -> Self:
         weights = None if self.weights is None else self.weights[rows]
-        return self.of(self.inputs[rows], self.targets[rows], weights)
+        return self.of(self.inputs[rows], self.targets[rows], weights, self.sparse_rows(rows))
+
+    def sparse_rows(self, rows: NDArray[np.integer] | slice) -> csr_array | None:
+        return None if self.sparse is None else self.sparse[rows]
+
+    @cached_property
+    def entries(self) -> tuple[NDArray[np.int64], NDArray[np.uint32], Singles]:
+        """For the kernel: where each row's entries start, their inputs and their values."""
+        sparse: Any = self.sparse
+        starts = np.append(sparse.indptr, sparse.indptr[-1]).astype(np.int64)  # With a spare row.
+        return starts, sparse.indices.astype(np.int32, copy=False).view(np.uint32), sparse.data
 
     @property
     def row_weights(self) -> Floats:
@@ -310,6 +332,7 @@ class Networks:
             (own.n_dense, own.n_outputs, own.output) == (layout.n_dense, n_outputs, link)
             and own.n_categorical == len(layout.category_rows)
             and own.n_category_rows == layout.category_rows.sum()
+            and own.n_sparse <= layout.n_sparse
             and own.hat_columns == layout.hat_columns(len(own.hat_columns))
         )
 

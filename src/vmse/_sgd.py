@@ -32,9 +32,12 @@ class Rule:
     snapshot_steps: int = 512  # Between the snapshots that are averaged.
     tol: float = 0.0
     patience: int = 0  # If not 0, stop after so many epochs in which MSE gains less than `tol`.
-    # In each step a categorical term is 0 with this probability p, and otherwise 1 / (1 - p).
+    # In each step a category or a sparse entry is 0 with this probability p, or else is divided
+    # by 1 - p.
     category_dropout: float = 0.0
     unit_dropout: float = 0.0  # The same for the first hidden layer, of members not in teams.
+    # If not 0, a row's sparse rates are scaled down until sum(rate * value**2) is at most this.
+    sparse_limit: float = 0.0
     # An output's smaller step becomes 0 or this size, at random and without bias. Only the outputs
     # that keep a step are then updated, which pays with many classes.
     least_step: float = 0.0
@@ -95,6 +98,7 @@ class Members:
     counts: Counts  # How often each row comes up in an epoch.
     weights: Singles
     term_rates: Singles  # A factor on the learning rate of each first-layer term.
+    sparse_rates: Singles  # The same for each sparse input.
     previous_mse: Floats  # For each output; NaN before the first epoch.
     best_mse: Floats  # With the next, the state of the stopping rule.
     stale_epochs: NDArray[np.int32]
@@ -106,10 +110,13 @@ class Members:
         """Untrained members, each weight uniform within plus or minus its limit."""
         weights = aligned_zeros(len(seeds), architecture.n_stored)
         _kernel.core.draw_weights(seeds, limits, weights)
-        term_rates = np.ones((len(seeds), architecture.n_terms), np.float32)
+        sizes = architecture.n_terms, architecture.n_sparse
+        term_rates, sparse_rates = (np.ones((len(seeds), n), np.float32) for n in sizes)
         no_mse = np.full((len(seeds), architecture.n_outputs), np.nan)
         stopping = np.full(len(seeds), np.inf), np.zeros(len(seeds), np.int32)
-        return cls(architecture, 0, seeds, counts, weights, term_rates, no_mse, *stopping)
+        return cls(
+            architecture, 0, seeds, counts, weights, term_rates, sparse_rates, no_mse, *stopping
+        )
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -183,8 +190,8 @@ def train_round(
     best_mse, stale_epochs = members.best_mse.copy(), members.stale_epochs.copy()
     _kernel.core.train(
         members.architecture, examples, rule, rates, members.epoch, members.seeds, members.counts,
-        row_weights, members.term_rates, members.previous_mse, best_mse, stale_epochs,
-        weights, averaged, mse, vse, poll,
+        row_weights, members.term_rates, members.sparse_rates, members.previous_mse, best_mse,
+        stale_epochs, weights, averaged, mse, vse, poll,
     )  # fmt: skip
     trained = replace(
         members,

@@ -22,6 +22,7 @@ def add_precise_outputs(
     cdef double* below
     cdef double* sums
     require(architecture.output_code == IDENTITY_LINK, "output")
+    require(not architecture.n_sparse, "n_sparse")
     require(activation == RELU or activation == SMOOTH_RELU, "activation")
     require(weights.shape[1] == architecture.n_stored, "weights")
     require(inputs.shape[1] == n_dense + n_categorical, "inputs")

@@ -8,7 +8,7 @@ from libc.string cimport memset
 from vmse._kernel._layouts cimport confine
 from vmse._kernel._links cimport Loss, rate_factor
 from vmse._kernel._random cimport (
-    DROPOUT_KEYS, MASK_KEYS, NOISE, ORDER, ROUNDING_KEYS, THINNING_KEY, draw, list_rows,
+    DROPOUT_KEYS, ENTRY_KEY, MASK_KEYS, NOISE, ORDER, ROUNDING_KEYS, THINNING_KEY, draw, list_rows,
     sample_by_weight, shuffle, to_unit,
 )
 from vmse._kernel._vec cimport FLUSH_SUBNORMALS, LANES, get_float_mode, set_float_mode, uvec
@@ -51,7 +51,7 @@ cdef class Trainer(Memory):
     cdef const double[::1] rates
     cdef const double[:, ::1] row_weights
     cdef const int32_t[::1] noise_sources
-    cdef const float[:, ::1] bounds
+    cdef const float[:, ::1] bounds, sparse_rates
     cdef const uint8_t[:, ::1] counts
     cdef const uint64_t[::1] seeds
     cdef const double[:, ::1] previous_mse
@@ -117,10 +117,16 @@ cdef class Trainer(Memory):
         if learner.unit_dropout:
             learner.masks = self.take(N_MASK_OFFSETS + net.layers.n_units)
         learner.term_rates = team.buffer(n_terms)
+        for index in range(n_terms, round_up(n_terms, LANES) if net.entries.n_read else 0):
+            (<float*>learner.term_rates)[index] = 1  # The last vector covers some entries.
+        learner.sparse.limit, learner.sparse.dropout = rule.sparse_limit, rule.category_dropout
+        n_places = n_terms + team.most_entries
         for index in range(N_EXAMPLES):
-            learner.examples[index].terms = team.terms(n_terms, max(n_terms, net.width))
+            learner.examples[index].terms = team.terms(n_terms, max(n_places, net.width))
+            if net.entries.n_read:
+                learner.examples[index].entry_rates = team.buffer(team.most_entries)
             if learner.needs_clean_pass:
-                learner.examples[index].clean_terms = team.terms(n_terms, n_terms)
+                learner.examples[index].clean_terms = team.terms(n_terms, n_places)
         learner.backlog.last = learner.backlog.earlier = &learner.examples[0].terms
         learner.backlog.earlier_delta = team.buffer(net.layers.n_units)
         learner.backlog.next_sum = team.buffer(net.layers.n_units)
@@ -143,6 +149,8 @@ cdef class Trainer(Memory):
                 team.load_weights(weights[part], None if averaged is None else averaged[part])
                 team.spread(term_rates[part], course.learner.term_rates)
                 course.learner.has_term_rates = size == 1 or (term_rates[part] != 1).any()
+                if team.net.entries.n_read:
+                    course.learner.sparse.rates = &self.sparse_rates[<Py_ssize_t>part.start, 0]
                 course.weights, course.weight_sum = team.weights, team.weight_sum
                 course.first_member, course.n_members = part.start, len(weights[part])
                 course.n_steps = sample_sizes[part.start]
@@ -243,6 +251,7 @@ cdef class Trainer(Memory):
             (<uint32_t*>learner.dropout_keys)[k] = draw(seed, DROPOUT_KEYS - k)
         for k in range(learner.net.top.n_units if learner.least_step else 0):
             (<uint32_t*>learner.rounding_keys)[k * size + lane] = draw(seed, ROUNDING_KEYS - k)
+        learner.sparse.dropout_key = draw(seed, ENTRY_KEY)
         learner.thinning_seed, learner.mean_square = draw(seed, THINNING_KEY), 0
         if learner.unit_dropout:
             learner.mask_seed, seed = draw(seed, MASK_KEYS), draw(seed, MASK_KEYS - 1)
@@ -323,7 +332,7 @@ cdef class Trainer(Memory):
 
 def train(
     architecture, examples, rule, rates, first_epoch, seeds, counts, row_weights, term_rates,
-    previous_mse, best_mse, stale_epochs, weights, averaged, mse, vse, poll,
+    sparse_rates, previous_mse, best_mse, stale_epochs, weights, averaged, mse, vse, poll,
 ):
     n_members, sample_sizes = len(weights), counts.sum(axis=1, dtype=np.int64)
     require(counts.shape == (n_members, examples.n_rows) and sample_sizes.all(), "counts")
@@ -335,6 +344,7 @@ def train(
     require(averaged is None or averaged.shape == weights.shape, "averaged")
     require(seeds.shape == best_mse.shape == stale_epochs.shape == (n_members,), "seeds")
     require(term_rates.shape == (n_members, architecture.n_terms), "term_rates")
+    require(sparse_rates.shape == (n_members, architecture.n_sparse), "sparse_rates")
     require(previous_mse.shape == (n_members, architecture.n_outputs), "previous_mse")
     require(mse.shape == vse.shape == (n_members, len(rates), architecture.n_outputs), "mse")
     require(row_weights is None or row_weights.shape[1] == examples.n_rows, "row_weights")
@@ -343,4 +353,5 @@ def train(
     trainer.seeds, trainer.counts, trainer.row_weights = seeds, counts, row_weights
     trainer.previous_mse, trainer.mse, trainer.vse = previous_mse, mse, vse
     trainer.best_mse, trainer.stale_epochs = best_mse, stale_epochs
+    trainer.sparse_rates = sparse_rates
     trainer.train_members(weights, averaged, term_rates, sample_sizes)

@@ -3,6 +3,7 @@
 from libc.stdint cimport int32_t, uint32_t
 
 from vmse._kernel._activations cimport Activation, activate_from
+from vmse._kernel._entries cimport Entries
 from vmse._kernel._layouts cimport (
     MEMBERS, UNITS, Layout, Matrix, factor_at, load_columns, padded_with, unit_numbers,
 )
@@ -39,9 +40,10 @@ cdef struct Hats:
 
 
 cdef struct Example:
-    # The first layer's inputs: dense inputs, then hats level by level, then categories.
+    # The first layer's inputs: dense inputs, hats level by level, categories, and sparse entries.
     Terms terms
     Terms clean_terms  # Unperturbed, if the rule needs them.
+    vec* entry_rates
     const vec* targets
 
 
@@ -56,7 +58,8 @@ cdef struct Network:
     Py_ssize_t width, n_dense, n_dense_vecs, n_categorical, n_category_rows
     bint has_label
     Hats* hats
-    Py_ssize_t n_hat_vecs, n_rank_vecs, first_category_row
+    Py_ssize_t n_hat_vecs, n_rank_vecs, first_category_term, first_category_row, first_sparse_row
+    Entries entries
     vec* shares  # Scratch, for the ranks.
 
 
@@ -96,7 +99,7 @@ cdef inline void look_up_rows(const Network* net, const float* row, Terms* terms
     cdef const Hats* hats = net.hats
     cdef const Hats* last = hats + net.n_hat_vecs
     cdef uvec stride = splat_bits(net.layers.matrix.stride), cell
-    cdef Py_ssize_t j, first_term = terms.count - net.n_categorical
+    cdef Py_ssize_t j, first_term = net.first_category_term
     cdef vec place
     for j in range(net.n_rank_vecs):
         shares[j] = rank_as_share(terms.values[j])

@@ -4,8 +4,9 @@ Each sum runs over its inputs in order, however many rows are taken together, so
 does not depend on its batch.
 """
 
-from libc.stdint cimport uint32_t
+from libc.stdint cimport int32_t, uint32_t
 
+from vmse._kernel._entries cimport Entries
 from vmse._kernel._vec cimport LANES, multiply_add, splat, vec
 
 
@@ -22,10 +23,12 @@ cdef struct Batch:
     const uint32_t* knots  # Where in a panel the knot below each rank is,
     const float* fractions  # and how far the rank is towards the next.
     const uint32_t* categories  # Where in a panel each category's row is.
+    const Entries* entries  # NULL, unless the layer also reads these `rows` of them.
+    const int32_t* rows
 
 
 cdef inline Batch dense_batch(const vec* rows, Py_ssize_t n_rows, Py_ssize_t n_vecs) noexcept nogil:
-    return Batch(n_rows, n_vecs * LANES, 0, 0, <const float*>rows, NULL, NULL, NULL)
+    return Batch(n_rows, n_vecs * LANES, 0, 0, <const float*>rows, NULL, NULL, NULL, NULL, NULL)
 
 
 cdef inline void multiply_tile(

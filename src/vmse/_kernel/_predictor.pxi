@@ -7,6 +7,7 @@ from libc.string cimport memcpy
 
 from vmse._kernel._activations cimport Activation, activate
 from vmse._kernel._dots cimport dot_vector
+from vmse._kernel._entries cimport Entries, add_entries
 from vmse._kernel._layouts cimport MEMBERS, UNITS, Matrix
 from vmse._kernel._links cimport Link, apply_link
 from vmse._kernel._lookups cimport category_rows, rank_as_share
@@ -29,6 +30,7 @@ cdef struct Request:
     const float* examples
     const int32_t* rows
     Py_ssize_t width, n_rows
+    Entries entries
     # Either share * each output is added to `outputs`, or `hidden` is filled.
     double* outputs
     double share
@@ -60,6 +62,9 @@ cdef class Predictor(Memory):
     cdef uint32_t* first_knots  # For each rank, a row of the first layer's panels.
     # So few outputs would leave lanes idle, so each is a dot product, and rows fill the lanes.
     cdef bint has_few_outputs
+    # The sparse inputs' rows are many and seldom read, so they stay where they are stored.
+    cdef const float[:, ::1] stored
+    cdef Py_ssize_t n_sparse, sparse_start
 
     def __init__(self, architecture, const float[:, ::1] weights):
         cdef Py_ssize_t member
@@ -68,6 +73,8 @@ cdef class Predictor(Memory):
         self.n_members, self.n_outputs = weights.shape[0], architecture.n_outputs
         self.n_dense, self.n_categorical = architecture.n_dense, architecture.n_categorical
         self.n_category_rows = architecture.n_category_rows
+        self.stored, self.n_sparse = weights, architecture.n_sparse
+        self.sparse_start = architecture.sparse_block.start
         self.place_knots(architecture.hat_columns)
         self.place_layers(architecture.layer_sizes)
         self.weights = self.take(self.n_members * self.member_size)
@@ -180,6 +187,8 @@ cdef class Predictor(Memory):
                 require(False, "rows")
         request.examples, request.width = &values[0, 0], values.shape[1]
         request.rows, request.n_rows = &rows[0], n_rows
+        if self.n_sparse:
+            request.entries = readable_entries(examples, self.n_sparse)
 
         cdef Py_ssize_t stride = self.first_batch(NULL, 0).stride, block_rows = BATCH_ROWS
         if self.n_members > 1:
@@ -212,7 +221,7 @@ cdef class Predictor(Memory):
             n_rows, categories + round_up(self.n_categorical, LANES),
             self.n_ranks, self.n_categorical,
             <const float*>inputs, <const uint32_t*>inputs + knots,
-            <const float*>inputs + fractions, <const uint32_t*>inputs + categories,
+            <const float*>inputs + fractions, <const uint32_t*>inputs + categories, NULL, NULL,
         )
 
     cdef inline void read_row(self, const float* example, vec* inputs) noexcept nogil:
@@ -252,6 +261,8 @@ cdef class Predictor(Memory):
                 batch = self.first_batch(
                     scratch.inputs + (row - start) * row_vecs, min(stop - row, BATCH_ROWS)
                 )
+                if self.n_sparse:
+                    batch.entries, batch.rows = &request.entries, request.rows + row
                 for depth in range(n_whole):
                     batch = self.hidden_units(member, depth, &batch, 0, self.layers[depth].n_vecs,
                                               scratch)
@@ -275,6 +286,18 @@ cdef class Predictor(Memory):
         Py_ssize_t first_vec, Py_ssize_t n_vecs, vec* out,
     ) noexcept nogil:
         multiply(self.member(member), self.layers + depth, batch, first_vec, n_vecs, out)
+        if batch.entries != NULL:
+            self.add_sparse_inputs(member, batch, first_vec, n_vecs, out)
+
+    cdef void add_sparse_inputs(
+        self, Py_ssize_t member, const Batch* batch,
+        Py_ssize_t first_vec, Py_ssize_t n_vecs, vec* out,
+    ) noexcept nogil:
+        cdef float* first = <float*>&self.stored[member, self.sparse_start] + first_vec * LANES
+        cdef Matrix rows = Matrix(first, 0, n_vecs, round_up(self.layers.n_units, PADDING))
+        cdef Py_ssize_t row
+        for row in range(batch.n_rows):
+            add_entries(batch.entries, batch.rows[row], rows, out + row * n_vecs)
 
     cdef Batch hidden_units(
         self, Py_ssize_t member, Py_ssize_t depth, const Batch* batch,

@@ -13,6 +13,7 @@ cdef enum Stream:
 # In a NOISE stream, sources of noise count up from 0, and other keys count down from these.
 cdef enum:
     DROPOUT_KEYS = -2
+    ENTRY_KEY = -400_000_000
     THINNING_KEY = -500_000_000
     ROUNDING_KEYS = -1_000_000_000
     MASK_KEYS = -2_000_000_000

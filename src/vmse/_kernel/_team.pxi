@@ -29,7 +29,7 @@ cdef class Team(Memory):
     cdef object live  # With members across lanes, the stored place of each vector of weights.
     cdef float* weights
     cdef float* weight_sum
-    cdef Py_ssize_t n_floats, n_stored, floats_per_example
+    cdef Py_ssize_t n_floats, n_stored, floats_per_example, most_entries
 
     def __init__(self, architecture, examples, bint averages):
         cdef Network* net = &self.net
@@ -47,6 +47,12 @@ cdef class Team(Memory):
         net.examples, net.width = &values[0, 0], values.shape[1]
         self.lay_out(architecture)
         self.place_hats(architecture.hat_columns)
+        if architecture.n_sparse:
+            require(net.team_size == 1, "n_sparse")
+            net.entries = readable_entries(examples, architecture.n_sparse)
+            lengths = np.diff(examples.entries[0])
+            self.most_entries = 1 + lengths.max()
+            self.floats_per_example += int(lengths.mean()) * net.layers.matrix.stride
         if net.team_size > 1:
             self.live = in_panels(architecture.live, net.layers.matrix)
             self.point_at(self.take(self.n_floats))
@@ -106,7 +112,8 @@ cdef class Team(Memory):
                 net.n_hat_vecs += 1
             term += n_ranks
             row += n_ranks << level
-        net.first_category_row = row
+        net.first_category_term, net.first_category_row = term, row
+        net.first_sparse_row = row + net.n_category_rows
 
     cdef void point_at(self, float* weights) noexcept:
         cdef Layer* layer

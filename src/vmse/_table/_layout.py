@@ -20,6 +20,7 @@ class RowLayout:
     category_rows: NDArray[np.intp]  # For each categorical column, its number of weight rows.
     # For each dense input, a key that a number's rank, score and flag share. A date has several.
     numbers: NDArray[np.intp]
+    n_sparse: int = 0  # Inputs that are kept beside the row, the most often filled first.
 
     @property
     def n_dense(self) -> int:
@@ -54,6 +55,7 @@ class RowLayout:
             self.hat_levels[is_kept[: len(self.hat_levels)]],
             self.category_rows[is_kept[self.n_dense :]],
             self.numbers[is_kept[: self.n_dense]],
+            self.n_sparse,
         )
 
     def with_dense(self, n: int) -> Self:
