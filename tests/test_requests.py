@@ -89,6 +89,32 @@ def test_a_request_gets_the_answer_of_a_frame(kind, call):
         answers(kind, call, sent.drop(columns="rooms").to_dict("records"))
 
 
+@each_call
+def test_an_empty_batch_gets_an_empty_answer(kind, call):
+    wanted = answers(kind, call, X[:1])
+    arrow = pa.Table.from_pandas(X)[:0]
+    for empty in ([], X[:0], pd.DataFrame(), pl.from_arrow(arrow), arrow, X[:0].to_dict("list")):
+        for got, own in zip(answers(kind, call, empty), wanted, strict=True):
+            assert (got.shape, got.dtype) == (own[:0].shape, own.dtype)
+
+
+def test_an_empty_batch_still_needs_the_columns_and_cannot_be_learned_from():
+    model = fitted("regressor")
+    with pytest.raises(ValueError, match="lacks the column 'wall'"):
+        model.predict(X[:0].drop(columns="wall"))
+    with pytest.raises(ValueError, match="background needs at least one row"):
+        model.explain(X[:1], [])
+    with pytest.raises(ValueError, match="X_val needs at least one row"):
+        VMSERegressor().fit(X, y, X_val=[], y_val=[])
+    for estimator in (VMSERegressor(), KernelSmoother()):
+        with pytest.raises(ValueError, match="X needs at least one row"):
+            estimator.fit([], [])
+    plain = KernelSmoother(1, 1).fit(X[NUMERIC].to_numpy(), y)
+    assert plain.predict(np.empty((0, 2))).shape == (0,)
+    with pytest.raises(ValueError, match="X has 3 features"):
+        plain.predict(np.empty((0, 3)))
+
+
 def test_a_key_that_some_rows_lack_is_a_gap_in_those():
     model, rows = fitted("regressor"), X[:4].to_dict("records")
     del rows[0]["size"], rows[2]["wall"]
@@ -150,6 +176,7 @@ def test_the_smoother_takes_one_dimension_as_one_column(form, name):
     for model in (by_frame, by_column):
         for x in (form(cells), X[name].rename("other"), X[[name]], X[[name]].to_numpy()):
             assert_array_equal(model.predict(x), wanted)
+    assert by_column.predict(form(cells)[:0]).shape == (0,)
     assert not hasattr(by_column, "feature_names_in_")
 
 

@@ -395,6 +395,9 @@ def predict_in_blocks(
         poll()
         return task(examples, np.arange(start, min(start + size, examples.n_rows), dtype=np.int32))
 
+    if not examples.n_rows:  # A blank row's answer gives the shape, so no task need allow for none.
+        blank = Examples.zeros(1, examples.values.shape[1], dtype=examples.values.dtype)
+        return run(blank, carry_on, 0).take([], axis)
     if examples.n_rows <= size:
         return run(examples, carry_on, 0)
     with Workers(n_jobs, examples, local=True) as workers:

@@ -39,7 +39,7 @@ class Units:
             # have any.
             container = (column := open_column(X)) or open_container(X)
             if container.shape[1] == 1 and (column or None in (self.names, container.names)):
-                return read_finite(self.reader, Table(container))
+                return read_finite(self.reader, Table(container, may_be_empty=True))
             X = container
         return read_finite(self.reader, read_columns(estimator, self.names, X))
 

@@ -56,7 +56,7 @@ def read_columns(estimator: Any, names: Names, X: Any) -> Table:
             f"X has {container.shape[1]} features, but {model} is expecting {n_columns} features "
             "as input."
         )
-    return Table(container)
+    return Table(container, may_be_empty=True)
 
 
 def read_validation(X_val: Any, training: Table) -> Table:

@@ -71,7 +71,7 @@ class NumberReader:
         for j, start in every if block is None else others:
             kind = self.columns[j]
             read = kind.numbers(table, j, self.missing_words)
-            numbers[:, start : start + kind.n_numbers] = read.reshape(table.n_rows, -1)
+            numbers[:, start : start + kind.n_numbers] = read.reshape(-1, kind.n_numbers)
         return numbers
 
 

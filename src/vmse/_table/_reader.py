@@ -15,12 +15,12 @@ Result = TypeVar("Result")
 class Table:
     """Reading never changes X. What was slow to work out is remembered for the next reading."""
 
-    def __init__(self, X: Any) -> None:
+    def __init__(self, X: Any, may_be_empty: bool = False) -> None:
         self.container = open_container(X)
         names = self.container.names
         self.names = None if names is None else tuple(names)
         self.n_rows, self.n_columns = shape = self.container.shape
-        if not (self.n_rows and self.n_columns):
+        if not ((self.n_rows or may_be_empty) and self.n_columns):
             raise ValueError(f"X needs at least one row and one column; got shape {shape}.")
         self._remembered: dict[Hashable, Any] = {}
 
