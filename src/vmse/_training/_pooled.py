@@ -11,7 +11,10 @@ from vmse._table._layout import RowLayout
 
 @dataclass(frozen=True, eq=False)
 class LogPooled:
-    """log(the members' mean + floor). A mean of their logs would let one bold member rule."""
+    """log(the members' mean + floor). A mean of their logs would let one bold member rule.
+
+    Under the logistic link it gives log odds: less log(1 - that mean + floor).
+    """
 
     networks: Networks
     floor: float
@@ -28,8 +31,15 @@ class LogPooled:
         return self.networks.cost
 
     def suits(self, layout: RowLayout, n_outputs: int, link: str) -> bool:
-        is_fit = any(self.networks.suits(layout, n_outputs, own) for own in ("softmax", "exp"))
-        return link == "identity" and is_fit
+        own = self.networks.architecture.output
+        return link == "identity" != own and self.networks.suits(layout, n_outputs, own)
+
+    @property
+    def gives_odds(self) -> bool:
+        return self.networks.architecture.output == "logistic"
+
+    def _rest(self, means: Floats) -> Floats:
+        return np.maximum(1 + 2 * self.floor - means, self.floor)
 
     def add_outputs(
         self, examples: Examples, rows: NDArray[np.int32], share: float, out: Floats
@@ -37,13 +47,16 @@ class LogPooled:
         n_pooled = len(self) // len(out)
         means = np.full(out.shape, self.floor)
         self.networks.add_outputs(examples, rows, 1 / n_pooled, means)
-        out += share * n_pooled * np.log(means)
+        out += share * n_pooled * np.log(means / self._rest(means) if self.gives_odds else means)
 
     def add_slopes(
         self, examples: Examples, rows: NDArray[np.int32], share: float, out: Floats, slopes: Floats
     ) -> None:
         means, rises = np.full(out.shape, self.floor), np.zeros_like(slopes)
         self.networks.add_slopes(examples, rows, 1 / len(self), means, rises)
-        out += share * len(self) * np.log(means)
-        rises *= (share * len(self) / means)[..., None]
+        odds, steepness = means, 1 / means
+        if self.gives_odds:
+            odds, steepness = means / self._rest(means), steepness + 1 / self._rest(means)
+        out += share * len(self) * np.log(odds)
+        rises *= (share * len(self) * steepness)[..., None]
         slopes += rises

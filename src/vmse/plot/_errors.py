@@ -58,5 +58,7 @@ def _errors(model: Any, X: Any, y: ArrayLike) -> Floats:
         predictions = model.predict(X)
         return (shaped_like(y, predictions) - predictions).ravel()
     probabilities = model.predict_proba(X)
+    if np.shape(y)[1:] == probabilities.shape[1:]:  # A column for each label.
+        return (shaped_like(y, probabilities) - probabilities).ravel()
     is_true = shaped_like(y, probabilities[:, :1]) == model.classes_
     return 1 - (probabilities * is_true).sum(axis=1)

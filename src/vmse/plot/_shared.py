@@ -5,6 +5,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import ConciseDateFormatter
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 
 from vmse._networks import Floats
 from vmse._table._columns import DateColumn
@@ -27,7 +28,7 @@ def as_text(name: object) -> str:
 
 
 def shaped_like(y: ArrayLike, predictions: np.ndarray) -> np.ndarray:
-    values = np.asarray(y)
+    values = np.asarray(y.toarray() if issparse(y) else y)  # type: ignore[union-attr]
     if values.size != predictions.size:
         raise ValueError(f"y has shape {values.shape}, but X gives {predictions.shape}.")
     return values.reshape(predictions.shape)

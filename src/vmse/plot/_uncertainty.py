@@ -212,13 +212,15 @@ def _draw_levels(ax: Axes, found: Floats, truth: Floats, weights: Floats) -> Non
 def _draw_classes(
     ax: Axes, probabilities: Floats, classes: NDArray[Any], y: ArrayLike, weights: Floats
 ) -> None:
-    is_true = shaped_like(y, probabilities[:, :1]) == classes
+    are_labels = np.shape(y)[1:] == classes.shape
+    truth = shaped_like(y, probabilities if are_labels else probabilities[:, :1])
+    is_true = truth == (1 if are_labels else classes)
     rows, best = np.flatnonzero(weights), probabilities.argmax(axis=1)
     curves: dict[str, Any] = {as_text(label): k for k, label in enumerate(classes.tolist())}
     if len(classes) > MOST_CLASSES:
         curves = {"The predicted class": best[rows]}
     # Of two classes, one curve is the other's mirror image.
-    for label, k in list(curves.items())[len(classes) == 2 :]:
+    for label, k in list(curves.items())[len(classes) == 2 and not are_labels :]:
         said, happened, own = probabilities[rows, k], is_true[rows, k], weights[rows]
         bins = np.array_split(np.argsort(said), np.clip(len(rows) // BIN_ROWS, 1, MOST_BINS))
         means = [[np.average(v[b], weights=own[b]) for b in bins] for v in (said, happened)]
