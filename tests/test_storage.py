@@ -75,6 +75,56 @@ def test_a_model_comes_back_bit_for_bit(kind, path):
     assert path.read_bytes() == first_bytes
 
 
+class Pipe(io.RawIOBase):
+    """Cannot seek, and moves only a few bytes at a time."""
+
+    def __init__(self):
+        self.held = bytearray()
+
+    def write(self, data):
+        self.held += data[:999]
+        return min(len(data), 999)
+
+    def readinto(self, buffer):
+        n = min(len(buffer), len(self.held), 999)
+        buffer[:n], self.held = self.held[:n], self.held[n:]
+        return n
+
+
+@each_kind
+def test_an_open_file_gets_the_bytes_of_a_path_and_stays_open(kind, path):
+    model, pipe = fitted(kind), Pipe()
+    vmse.save(model, path)
+    vmse.save(model, pipe)
+    assert pipe.held == path.read_bytes()
+    assert_array_equal(answers(kind, vmse.load(pipe)), answers(kind, model))
+    with path.open("w+b") as file:
+        file.write(b"head")
+        vmse.save(model, file)
+        file.seek(4)
+        assert_array_equal(answers(kind, vmse.load(file)), answers(kind, model))
+        assert not file.closed
+
+
+def test_what_is_wrong_with_an_open_file_is_named(path):
+    model, memory = fitted("bag"), io.BytesIO()
+    vmse.save(model, memory)
+    with pytest.raises(ValueError, match=r"already at its end.*seek\(0\)"):
+        vmse.load(memory)
+    with pytest.raises(ValueError, match=r"Cannot load this file.*cut off"):
+        vmse.load(io.BytesIO(memory.getvalue()[:-30]))
+    with path.open("w+") as text:
+        with pytest.raises(TypeError, match=r'binary file.*"wb"'):
+            vmse.save(model, text)
+        with pytest.raises(TypeError, match=r'binary file.*"rb"'):
+            vmse.load(text)
+    with pytest.raises(TypeError, match=r"BytesIO; got bytes"):
+        vmse.load(memory.getvalue())
+    path.write_text("no model")
+    with path.open("rb") as file, pytest.raises(ValueError, match=re.escape(repr(str(path)))):
+        vmse.load(file)
+
+
 @each_kind
 @pytest.mark.parametrize("folder", sorted(FIXTURES.glob("version-*")), ids=lambda f: f.name)
 def test_released_files_open_on_every_level(level, kind, folder):
@@ -110,8 +160,7 @@ def test_categories_and_names_keep_their_types(values, path):
     ((name, levels),) = loaded.categories_.items()
     assert {(type(level), level) for level in levels} == {(type(v), v) for v in values}
     assert name == 7
-    with pytest.raises(ValueError, match=r"fitted with \[7.0, 2.5\]"):
-        loaded.predict(table[[2.5, 7]])
+    assert_array_equal(loaded.predict(table[[2.5, 7]]), model.predict(table))
     assert_array_equal(loaded.predict(table), model.predict(table))
 
 

@@ -1,17 +1,10 @@
 """The container: an uncompressed ZIP file of one JSON document and NumPy arrays."""
 
-import errno
 import io
 import json
-import os
-import shutil
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from math import prod
-from pathlib import Path
 from typing import Any, BinaryIO
-from uuid import uuid4
 
 import numpy as np
 from numpy.lib import format as npy
@@ -22,47 +15,20 @@ MAX_DOCUMENT_BYTES = 2**26
 ARRAY_KINDS = "biufSUmM"
 
 
-def write_archive(
-    path: str | os.PathLike[str], version: int, model: Any, arrays: list[np.ndarray]
-) -> None:
+def write_archive(version: int, model: Any, arrays: list[np.ndarray]) -> bytes:
     document = {"format": "vmse", "version": version, "model": model}
-    text = json.dumps(document, allow_nan=False).encode()
-    try:
-        with _replacing(Path(path)) as file:
-            with zipfile.ZipFile(file, "w") as archive:
-                archive.writestr(zipfile.ZipInfo(DOCUMENT), text)
-                for index, array in enumerate(arrays):
-                    with archive.open(f"{index}.npy", "w", force_zip64=True) as entry:
-                        npy.write_array(entry, array, version=(1, 0), allow_pickle=False)
-            _check_sizes(file.tell(), len(text))
-    except OSError as error:
-        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from error
+    text, file = json.dumps(document, allow_nan=False).encode(), io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(DOCUMENT), text)
+        for index, array in enumerate(arrays):
+            with archive.open(f"{index}.npy", "w", force_zip64=True) as entry:
+                npy.write_array(entry, array, version=(1, 0), allow_pickle=False)
+    _check_sizes(file.tell(), len(text))
+    return file.getvalue()
 
 
-@contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """A new file that takes the place of `path` once it is whole."""
-    target = path.resolve()
-    if path.exists() and not path.is_file():
-        raise OSError(errno.EISDIR if path.is_dir() else errno.EINVAL, "Not a regular file")
-    if path.exists() and not (os.access(target, os.W_OK) and target.stat().st_mode & 0o222):
-        raise OSError(errno.EACCES, "The file is read-only")
-    draft = target.with_name(f".vmse-{uuid4().hex}.tmp")
-    try:
-        with open(draft, "xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def read_archive(file: BinaryIO) -> tuple[Any, Any, list[np.ndarray]]:
+def read_archive(file: BinaryIO, size: int) -> tuple[Any, Any, list[np.ndarray]]:
     """The version, the document and the arrays. Memory is bounded by the file's size."""
-    size = os.fstat(file.fileno()).st_size
     _check_sizes(size, 0)
     if not zipfile.is_zipfile(file):
         raise ValueError("it is not a vmse model, or its end is cut off.")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from vmse._storage._nodes import Node, node
+from vmse._storage._palette import Coded, decode, encode
 from vmse._storage._values import VALUE_TYPES, type_name
 
 
@@ -18,6 +19,10 @@ def to_json(value: Any, arrays: list[np.ndarray]) -> Any:
         return [value.tag, {key: to_json(field, arrays) for key, field in value.fields.items()}]
     if isinstance(value, np.ndarray) and value.dtype.kind in "OT":
         return ["objects", *(to_json(item, arrays) for item in value.tolist())]
+    if isinstance(value, np.ndarray) and (coded := encode(value)):
+        arrays += coded.codes, coded.palette
+        plain = [["array", len(arrays) - 2], ["array", len(arrays) - 1]]
+        return ["coded", to_json(coded.shape, arrays), *plain, to_json(coded.others, arrays)]
     if isinstance(value, np.ndarray | np.generic):
         arrays.append(np.asarray(value))
         return ["array" if isinstance(value, np.ndarray) else "scalar", len(arrays) - 1]
@@ -35,6 +40,8 @@ def from_json(item: Any, arrays: dict[int, np.ndarray]) -> Any:
     if tag in ("array", "scalar"):
         array = arrays.pop(parts[0])
         return array if tag == "array" else array.reshape(())[()]
+    if tag == "coded":
+        return decode(Coded(*(from_json(part, arrays) for part in parts)))
     if tag == "objects":
         return np.fromiter((from_json(part, arrays) for part in parts), object, len(parts))
     if tag in VALUE_TYPES:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from functools import partial
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from sklearn.base import BaseEstimator
 
 from vmse._storage._nodes import Node, map_nodes, node
 from vmse._storage._schema import FORMAT_VERSION, RECORDS, UPGRADES
-from vmse._storage._schema._record import conforms
+from vmse._storage._schema._record import Record, conforms
 from vmse._storage._values import VALUE_TYPES, type_name
 
 _TAGS = {record.kind: tag for tag, record in RECORDS.items()}
@@ -47,7 +48,8 @@ def _plain(parameter: Any) -> Any:
     return parameter
 
 
-def unpack(version: Any, tree: Any) -> Any:
+def unpack(version: Any, tree: Any, most_generated: float = inf) -> Any:
+    """Refuses a tree whose seeds stand for more than `most_generated` numbers."""
     if type(version) is not int or not 1 <= version <= FORMAT_VERSION:
         raise ValueError(
             f"it has format version {version!r}, and this vmse reads versions 1 to "
@@ -55,7 +57,16 @@ def unpack(version: Any, tree: Any) -> Any:
         )
     for older in range(version, FORMAT_VERSION):
         tree = map_nodes(partial(_upgrade, older), tree)
-    return map_nodes(_build, tree)
+
+    def build(stored: Node) -> Any:
+        nonlocal most_generated
+        record = _checked_record(stored)
+        most_generated -= record.generates(stored.fields) if record.generates else 0
+        if most_generated < 0:
+            raise ValueError("it asks for more random features than a file of its size can use.")
+        return record.put_together(stored.fields)
+
+    return map_nodes(build, tree)
 
 
 def _upgrade(version: int, old: Node) -> Any:
@@ -63,7 +74,7 @@ def _upgrade(version: int, old: Node) -> Any:
     return old if upgrade is None else upgrade(old.fields)
 
 
-def _build(stored: Node) -> Any:
+def _checked_record(stored: Node) -> Record:
     if stored.tag not in RECORDS:
         raise ValueError(f"it names an unknown type, {stored.tag!r}.")
     record = RECORDS[stored.tag]
@@ -72,7 +83,7 @@ def _build(stored: Node) -> Any:
     for key, value in stored.fields.items():
         if not conforms(value, record.fields[key]):
             raise ValueError(f"its {stored.tag}.{key} has the wrong type.")
-    return record.put_together(stored.fields)
+    return record
 
 
 def pickled_state(model: Any) -> dict[str, Any]:

@@ -43,6 +43,8 @@ class Record:
     # For a class that is not stored as its attributes.
     split: Callable[[Any], dict[str, Any]] | None = None
     build: Callable[..., Any] | None = None
+    # For a record that stands for more than it holds: how many numbers its fields give rise to.
+    generates: Callable[[dict[str, Any]], int] | None = None
 
     @property
     def attributes(self) -> dict[str, str]:
