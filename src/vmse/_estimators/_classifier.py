@@ -5,22 +5,25 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
+from sklearn.utils import Tags
 
 from vmse._checks import check_flag
 from vmse._estimators._base import TableEstimator
+from vmse._estimators._classes import class_factors, is_multilabel, read_flags
 from vmse._estimators._rows import Rows
-from vmse._losses import ClassCalibration, CrossEntropy
+from vmse._losses import ClassCalibration, CrossEntropy, LabelCalibration, Labels, Loss
 from vmse._model import Model
 from vmse._networks import Examples, Floats
 from vmse._pickling import public
 from vmse._sgd import Seed
+from vmse._table._reader import Table
 from vmse._table._targets import match_labels, read_labels, read_weights
 from vmse._uncertainty import Sets
 
 
 @public
 class VMSEClassifier(ClassifierMixin, TableEstimator):
-    """Bagged networks and kernel smoothers for two or more classes, fitted to a raw table.
+    """Bagged networks and kernel smoothers for classes or labels, fitted to a raw table.
 
     Parameters
     ----------
@@ -45,10 +48,11 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
     categorical_features : names, positions or a boolean mask, default=None
         Columns to treat as categories although they hold numbers.
     class_weight : dict, "balanced" or None, default=None
-        Multiplies `sample_weight`. Probabilities then describe the reweighted classes.
+        Multiplies `sample_weight`. Probabilities then describe the reweighted classes. It is
+        not for multilabel y.
     monotonic_cst : dict by column name or position, or one entry a column, default=None
         For two classes: 1 if the second never grows less likely as a column rises, -1 if never
-        more likely, or 0.
+        more likely, or 0. With multilabel y it holds for every label.
     n_jobs : int or None, default=-1
         Threads, counted as in joblib. It never changes the result.
     random_state : int, NumPy generator or None, default=None
@@ -59,10 +63,11 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
     Attributes
     ----------
     classes_ : ndarray of shape (classes,)
+        With multilabel y, the positions of its columns.
     oob_prediction_ : ndarray of shape (rows, classes)
         Calibrated probabilities from members that did not train on the row; NaN if there is none.
     oob_score_ : float
-        Their accuracy.
+        Their accuracy. With multilabel y, a row counts if all its labels are right.
     feature_importances_ : ndarray of shape (columns,)
         Each column's share of the loss that shuffling it adds on out-of-bag rows.
     nu_, sigma_, lam_ : float
@@ -83,7 +88,7 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
     """
 
     classes_: NDArray[Any]
-    _model: Model[ClassCalibration, Sets]
+    _model: Model[ClassCalibration | LabelCalibration, Sets]
     _score_name = "Accuracy"
 
     def __init__(
@@ -113,6 +118,11 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
         )  # fmt: skip
         self.class_weight = class_weight
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = self.class_weight is None
+        return tags
+
     def fit(
         self,
         X: Any,
@@ -130,8 +140,9 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
         ----------
         X : array, list of rows, or pandas, Polars or PyArrow table
             Numbers, dates, text and gaps, as they are.
-        y : array of shape (rows,)
-            Labels of any one type.
+        y : array of shape (rows,) or (rows, labels)
+            Classes of any one type. Or multilabel: a column of 0 and 1 for each label, dense or
+            sparse.
         sample_weight : array of shape (rows,), default=None
             Rows are sampled in proportion to it.
         groups : array of shape (rows,), default=None
@@ -153,55 +164,63 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
         array([0, 1, 2])
         """
         table, table_val = self._read_tables(X, y, X_val, y_val)
-        classes, labels = read_labels("y", y, table)
         weights = read_weights("sample_weight", sample_weight, table.n_rows)
-        factors = self._class_factors(classes, np.bincount(labels, weights))
-        weights = read_weights("class_weight", weights * factors[labels], table.n_rows)
-        training = Rows(table, labels[:, None], weights, sample_weight)
-        loss = CrossEntropy(training.y, weights)
         validation = None
         if table_val is not None:
-            labels_val = match_labels(*read_labels("y_val", y_val, table_val), classes)
             weights_val = read_weights("sample_weight_val", sample_weight_val, table_val.n_rows)
-            weights_val *= (factors * loss.is_trained)[labels_val]
-            weights_val = read_weights("The weight of y_val", weights_val, table_val.n_rows)
-            validation = Rows(table_val, labels_val[:, None], weights_val)
+        loss: Loss
+        if is_multilabel(y):
+            flags = self._read_flags(y, table)
+            if not (flags[weights > 0] != flags[weights.argmax()]).any():
+                raise ValueError("Every row of y with any weight has the same labels.")
+            classes, loss = np.arange(flags.shape[1]), Labels(flags, weights)
+            training = Rows(table, flags, weights, sample_weight)
+            if table_val is not None:
+                flags_val = read_flags("y_val", y_val, table_val, len(classes))
+                validation = Rows(table_val, flags_val, weights_val)
+        else:
+            classes, labels = read_labels("y", y, table)
+            factors = class_factors(self.class_weight, classes, np.bincount(labels, weights))
+            weights = read_weights("class_weight", weights * factors[labels], table.n_rows)
+            training = Rows(table, labels[:, None], weights, sample_weight)
+            loss = CrossEntropy(training.y, weights)
+            if table_val is not None:
+                labels_val = match_labels(*read_labels("y_val", y_val, table_val), classes)
+                weights_val *= (factors * loss.is_trained)[labels_val]
+                weights_val = read_weights("The weight of y_val", weights_val, table_val.n_rows)
+                validation = Rows(table_val, labels_val[:, None], weights_val)
 
         self._fit(training, validation, groups, loss, Sets.fit)
         self.classes_ = classes
         return self
 
+    def _read_flags(self, y: Any, table: Table, n_labels: int | None = None) -> NDArray[np.bool_]:
+        if self.class_weight is not None:
+            raise ValueError(
+                "class_weight needs one class a row, but y has a column for each label. "
+                "Use sample_weight, or your own thresholds on predict_proba."
+            )
+        return read_flags("y", y, table, n_labels)
+
+    def _decide(self, probabilities: Floats) -> NDArray[Any]:
+        if isinstance(self._model.calibration, LabelCalibration):
+            return (probabilities > 0.5).astype(np.int64)
+        return self.classes_[probabilities.argmax(axis=1)]
+
     def _score_outputs(self, y: ArrayLike, outputs: Floats) -> float:
-        best = self._model.calibration.apply(outputs).argmax(axis=1)
-        return accuracy_score(y, self.classes_[best])
+        return accuracy_score(y, self._decide(self._model.calibration.apply(outputs)))
 
     def _check_state(self) -> None:
         super()._check_state()
         model, shape = self._model, self.classes_.shape
         if not (
-            isinstance(model.calibration, ClassCalibration)
+            isinstance(model.calibration, ClassCalibration | LabelCalibration)
             and isinstance(model.uncertainty, Sets)
             and shape == model.calibration.is_trained.shape == self.oob_prediction_.shape[1:]
             and len(shape) == 1
             and model.uncertainty.has_classes(shape[0])
         ):
             raise ValueError("The classifier's parts disagree about its classes.")
-
-    def _class_factors(self, classes: NDArray[Any], totals: NDArray[Any]) -> Floats:
-        given = self.class_weight
-        if given is None:
-            return np.ones(len(classes))
-        if isinstance(given, str) and given == "balanced":
-            return 1 / np.where(totals, totals, np.inf)
-        if not isinstance(given, Mapping):
-            raise ValueError(f"class_weight must be a dict, 'balanced' or None; got {given!r}.")
-        # As in scikit-learn, a spare key is fine if every class has one: a fold may lack a class.
-        labels = classes.tolist()
-        unknown = [key for key in given if key not in labels]
-        if unknown and not all(label in given for label in labels):
-            raise ValueError(f"class_weight names {unknown}, which are not among {labels}.")
-        factors = [given.get(label, 1.0) for label in labels]
-        return read_weights("class_weight", factors, len(labels))
 
     def predict_proba(self, X: Any) -> Floats:
         """Predict calibrated probabilities.
@@ -214,7 +233,7 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
         Returns
         -------
         ndarray of shape (rows, classes)
-            In the order of `classes_`.
+            In the order of `classes_`. With multilabel y, each label has its own probability.
 
         Examples
         --------
@@ -228,7 +247,7 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
         return self._on_rows(X, self._fitted.predict)
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """Predict the most probable class.
+        """Predict the most probable class, or the labels that are more likely than not.
 
         Parameters
         ----------
@@ -237,7 +256,7 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
 
         Returns
         -------
-        ndarray of shape (rows,)
+        ndarray of shape (rows,), or of 0 and 1 with shape (rows, labels)
 
         Examples
         --------
@@ -248,8 +267,7 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
         >>> model.predict(X[[0, -1]])
         array([0, 2])
         """
-        best = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[best]
+        return self._decide(self.predict_proba(X))
 
     def predict_members(self, X: Any) -> Floats:
         """Predict calibrated probabilities with each member.
@@ -278,7 +296,7 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
     def predict_set(
         self, X: Any, coverage: float = 0.9, allow_empty: bool = False, per_class: bool = True
     ) -> NDArray[np.bool_]:
-        """Predict sets that hold a given share of the true classes.
+        """Predict sets that hold a given share of the true classes, or of the labels that are on.
 
         Parameters
         ----------

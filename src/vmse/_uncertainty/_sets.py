@@ -38,7 +38,11 @@ class Sets:
     @classmethod
     def fit(cls, evidence: Evidence) -> Self:
         unseen = evidence.out_of_bag
-        sets = cls(MISSES, _thresholds(*_of_truth(unseen)), _by_class(unseen)[0], len(unseen.rows))
+        scores, weights, _ = _of_truth(unseen)
+        if len(scores):
+            sets = cls(MISSES, _thresholds(scores, weights), _by_class(unseen)[0], len(scores))
+        else:
+            sets = cls(MISSES, 0 * MISSES, np.zeros((len(MISSES), unseen.y.shape[1])), 0)
         return sets._set_by(evidence.validation) if evidence.validation else sets
 
     def for_later(self, later: Later) -> Self:
@@ -46,11 +50,12 @@ class Sets:
 
     def _set_by(self, unseen: Unseen) -> Self:
         """With these rows' thresholds, wherever there are enough of them."""
-        if len(unseen.rows) < ENOUGH_ROWS or self.by_class is None:
+        scores, weights, _ = _of_truth(unseen)
+        if len(scores) < ENOUGH_ROWS or self.by_class is None:
             return self
         own, counts = _by_class(unseen)
         by_class = np.where(counts >= ENOUGH_ROWS, own, self.by_class)
-        return replace(self, overall=_thresholds(*_of_truth(unseen)), by_class=by_class)
+        return replace(self, overall=_thresholds(scores, weights), by_class=by_class)
 
     def suits(self, layout: RowLayout, n_outputs: int) -> bool:
         return True
@@ -68,8 +73,13 @@ class Sets:
         return below + place % 1 * (above - below)
 
 
-def _of_truth(unseen: Unseen) -> tuple[Floats, Floats]:
-    return np.take_along_axis(unseen.predictions, unseen.y, axis=1)[:, 0], unseen.weights
+def _of_truth(unseen: Unseen) -> tuple[Floats, Floats, NDArray[np.intp]]:
+    """The probability, weight and place of each row's class, or of each label that is on."""
+    if unseen.y.shape[1] > 1:
+        rows, labels = np.nonzero(unseen.y)
+    else:
+        rows, labels = np.arange(len(unseen.y)), unseen.y[:, 0]
+    return unseen.predictions[rows, labels], unseen.weights[rows], labels
 
 
 def _thresholds(scores: Floats, weights: Floats) -> Floats:
@@ -83,7 +93,7 @@ def _thresholds(scores: Floats, weights: Floats) -> Floats:
 
 def _by_class(unseen: Unseen) -> tuple[Floats, NDArray[np.intp]]:
     """Each class's thresholds, and its number of rows."""
-    (scores, weights), labels = _of_truth(unseen), unseen.y[:, 0]
+    scores, weights, labels = _of_truth(unseen)
     n_classes = unseen.predictions.shape[1]
     counts, totals = (np.bincount(labels, w, n_classes) for w in (None, weights))
     thresholds = np.empty((len(MISSES), n_classes))
@@ -93,7 +103,7 @@ def _by_class(unseen: Unseen) -> tuple[Floats, NDArray[np.intp]]:
     is_rare = counts < OWN_ROWS
     if is_rare.any():
         # They share a multiple of their usual probability, since some are far rarer than others.
-        usual = np.einsum("r,rk->k", weights / weights.sum(), unseen.predictions)
+        usual = np.einsum("r,rk->k", unseen.weights / unseen.weights.sum(), unseen.predictions)
         rows = is_rare[labels] if counts[is_rare].sum() >= LEAST_BLOCK else slice(None)
         lifts = scores / (scores + usual[labels] + 1e-300)
         shared = _thresholds(lifts[rows], (weights / totals[labels])[rows])[:, None]

@@ -6,7 +6,7 @@ import numpy as np
 
 from vmse._estimators import VMSEClassifier, VMSERegressor
 from vmse._forecast import Forecast
-from vmse._losses import ClassCalibration, LogScale, TargetScale
+from vmse._losses import ClassCalibration, LabelCalibration, LogScale, TargetScale
 from vmse._model import Model
 from vmse._networks import Networks
 from vmse._storage._nodes import Node, node
@@ -32,7 +32,7 @@ from vmse._training._protocols import RecipeReport
 from vmse._training._tail import Tail
 
 PREDICTORS = [Networks, LogPooled, Smoother]
-CALIBRATIONS = [TargetScale, LogScale, ClassCalibration]
+CALIBRATIONS = [TargetScale, LogScale, ClassCalibration, LabelCalibration]
 _FITTED = {
     "model": Model,
     "recipes": Many(RecipeReport),
@@ -115,6 +115,9 @@ RECORDS = {
             "least": FLOATS,
             "is_trained": FLAGS,
         },
+    ),
+    "label calibration": Record(
+        LabelCalibration, {"powers": FLOATS, "offsets": FLOATS, "least": FLOATS, "most": FLOATS}
     ),
     "log scale": Record(LogScale, {"unit": FLOATS, "offset": FLOATS, "slope": FLOATS}),
     "recipe": Record(

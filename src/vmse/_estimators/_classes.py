@@ -1,0 +1,53 @@
+"""Reads what only a classifier takes: a table of labels, and `class_weight`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import issparse
+
+from vmse._networks import Floats
+from vmse._table._reader import Table
+from vmse._table._targets import MAX_CLASSES, read_numbers, read_weights
+
+
+def is_multilabel(y: Any) -> bool:
+    """Whether y has several columns."""
+    shape = y.shape if hasattr(y, "shape") else np.asarray(y, object).shape
+    return len(shape) == 2 and shape[1] > 1
+
+
+def read_flags(name: str, y: Any, table: Table, n_labels: int | None = None) -> NDArray[np.bool_]:
+    """A multilabel y, as (rows, labels)."""
+    if n_labels is not None and not (is_multilabel(y) and np.shape(y)[1] == n_labels):
+        raise ValueError(f"{name} must have a column for each of the {n_labels} labels.")
+    if (width := np.shape(y)[1]) > MAX_CLASSES:
+        raise ValueError(f"{name} has {width:,} labels; the limit is {MAX_CLASSES:,}.")
+    try:
+        values = read_numbers(name, y.toarray() if issparse(y) else y, table)
+        if len(others := values[(values != 0) & (values != 1)]):
+            raise ValueError(f"It holds {others[0]:g}.")
+    except ValueError as error:
+        raise ValueError(
+            f"{name} has several columns, so each must be a label that is 0 or 1 in each row. "
+            f"{error} For several targets with classes of their own, use MultiOutputClassifier."
+        ) from error
+    return values == 1
+
+
+def class_factors(given: Any, classes: NDArray[Any], totals: NDArray[Any]) -> Floats:
+    """From `class_weight`, and each class's total sample weight."""
+    if given is None:
+        return np.ones(len(classes))
+    if isinstance(given, str) and given == "balanced":
+        return 1 / np.where(totals, totals, np.inf)
+    if not isinstance(given, Mapping):
+        raise ValueError(f"class_weight must be a dict, 'balanced' or None; got {given!r}.")
+    # As in scikit-learn, a spare key is fine if every class has one: a fold may lack a class.
+    labels = classes.tolist()
+    unknown = [key for key in given if key not in labels]
+    if unknown and not all(label in given for label in labels):
+        raise ValueError(f"class_weight names {unknown}, which are not among {labels}.")
+    factors = [given.get(label, 1.0) for label in labels]
+    return read_weights("class_weight", factors, len(labels))
