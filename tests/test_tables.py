@@ -192,19 +192,15 @@ def test_any_finite_or_missing_values_give_finite_predictions(X):
 @pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table])
 def test_wrong_columns_are_named(library):
     model = fit(library({"a": signal, "b": other}))
-    for columns, message in [
-        ("ba", "same order"),
-        ("a", "missing:\n- b"),
-        ("abc", "fit time:\n- c"),
-    ]:
+    for columns, message in [("a", "missing:\n- b"), ("ac", "fit time:\n- c")]:
         with pytest.raises(ValueError, match=message):
             model.predict(library(dict.fromkeys(columns, signal)))
 
 
-def test_reordered_integer_names_are_refused():
+def test_integer_names_are_matched_too():
     table = pd.DataFrame({0: signal, 1: other})
-    with pytest.raises(ValueError, match=r"columns \[1, 0\]"):
-        fit(table).predict(table[[1, 0]])
+    model = fit(table)
+    assert_array_equal(model.predict(table[[1, 0]]), model.predict(table))
 
 
 def test_bad_cells_name_their_column():

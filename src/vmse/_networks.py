@@ -60,8 +60,8 @@ class Block(NamedTuple):
 
     def of(self, stored: NDArray[Any]) -> NDArray[Any]:
         """A view, (..., n_rows, n_columns), of `stored`, (..., n_stored)."""
-        rows = stored[..., self.start : self.stop].reshape(*stored.shape[:-1], self.n_rows, -1)
-        return rows[..., : self.n_columns]
+        shape = (*stored.shape[:-1], self.n_rows, _padded(self.n_columns))
+        return stored[..., self.start : self.stop].reshape(shape)[..., : self.n_columns]
 
 
 @dataclass(frozen=True)
@@ -223,7 +223,10 @@ class Examples:
         n_targets = 0 if targets is None else targets.shape[1]
         examples = cls.zeros(len(inputs), inputs.shape[1], n_targets, weights)
         examples.inputs[:], examples.targets[:] = inputs, targets
-        return examples if sparse is None else replace(examples, sparse=sparse)
+        return examples.beside(sparse)
+
+    def beside(self, sparse: csr_array | None) -> Self:
+        return self if sparse is None else replace(self, sparse=sparse)
 
     def take(self, rows: NDArray[np.integer] | slice) -> Self:
         weights = None if self.weights is None else self.weights[rows]
@@ -236,8 +239,8 @@ class Examples:
     def entries(self) -> tuple[NDArray[np.int64], NDArray[np.uint32], Singles]:
         """For the kernel: where each row's entries start, their inputs and their values."""
         sparse: Any = self.sparse
-        starts = np.append(sparse.indptr, sparse.indptr[-1]).astype(np.int64)  # With a spare row.
-        return starts, sparse.indices.astype(np.int32, copy=False).view(np.uint32), sparse.data
+        inputs = sparse.indices.astype(np.int32, copy=False).view(np.uint32)
+        return sparse.indptr.astype(np.int64), inputs, sparse.data
 
     @property
     def row_weights(self) -> Floats:
@@ -397,6 +400,8 @@ def predict_in_blocks(
 
     if not examples.n_rows:  # A blank row's answer gives the shape, so no task need allow for none.
         blank = Examples.zeros(1, examples.values.shape[1], dtype=examples.values.dtype)
+        if examples.sparse is not None:
+            blank = blank.beside(csr_array((1, examples.sparse.shape[1]), dtype=np.float32))
         return run(blank, carry_on, 0).take([], axis)
     if examples.n_rows <= size:
         return run(examples, carry_on, 0)

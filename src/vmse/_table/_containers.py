@@ -10,6 +10,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals import dependencies
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 from sklearn.utils import check_array
 
 from vmse._networks import Floats
@@ -52,6 +53,15 @@ class Container:
         """Plain numbers from columns in increasing order, where taking them together is quicker."""
         return None
 
+    @property
+    def sparse_columns(self) -> NDArray[np.intp]:
+        """Those that store only their non-zeros."""
+        return np.empty(0, np.intp)
+
+    def nonzeros(self, columns: NDArray[np.intp]) -> csr_array | None:
+        """If these columns are sparse, a matrix of the table's shape that holds at least them."""
+        return None
+
     def take(self, columns: list[int]) -> "Container":
         """These named columns alone, in this order."""
         return ChosenColumns(self, columns)
@@ -84,6 +94,10 @@ class ChosenColumns(Container):
         block = self.source.block(ordered)
         return None if block is None else block.take(ordered.searchsorted(wanted), axis=1)
 
+    def nonzeros(self, columns: NDArray[np.intp]) -> csr_array | None:
+        cells = self.source.nonzeros(np.sort(np.array(self._columns)[columns]))
+        return None if cells is None else cells[:, self._columns]
+
 
 class Array(Container):
     @cached_property
@@ -99,6 +113,43 @@ class Array(Container):
         if kind in "biuf" or (kind == "O" and set(map(type, block.flat)) <= _PLAIN_TYPES):
             return block.astype(np.float64, copy=False)
         return None
+
+
+class SparseMatrix(Container):
+    def __init__(self, source: Any) -> None:
+        if source.ndim != 2:
+            raise ValueError(f"A sparse X needs two dimensions; got shape {source.shape}.")
+        if source.dtype.kind == "c":
+            raise ValueError("Complex data not supported: X holds complex numbers.")
+        matrix = source.tocsr()
+        # The flags that X keeps about its order go stale if its arrays are edited.
+        matrix = csr_array((matrix.data, matrix.indices, matrix.indptr), matrix.shape)
+        if not matrix.has_canonical_format:
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
+        super().__init__(matrix)
+
+    @cached_property
+    def dtypes(self) -> list[Any]:
+        return [nw.Float64()] * self.shape[1]
+
+    def cells(self, column: int) -> NDArray[Any]:
+        return self.source[:, [column]].toarray()[:, 0]
+
+    def block(self, columns: NDArray[np.intp]) -> Floats:
+        # SciPy's own selection costs as much as the table is wide, even for one row.
+        matrix, block = self.source, np.zeros((self.shape[0], len(columns)))
+        places = np.searchsorted(columns[:-1], matrix.indices)
+        kept = np.flatnonzero(columns[places] == matrix.indices)
+        block[np.searchsorted(matrix.indptr, kept, "right") - 1, places[kept]] = matrix.data[kept]
+        return block
+
+    @property
+    def sparse_columns(self) -> NDArray[np.intp]:
+        return np.arange(self.shape[1])
+
+    def nonzeros(self, columns: NDArray[np.intp]) -> csr_array:
+        return self.source
 
 
 class Records(Array):
@@ -183,6 +234,22 @@ class PandasFrame(Container):
 
     def block(self, columns: NDArray[np.intp]) -> Floats | None:
         return self._copy.block(columns) if self._copy else None
+
+    @cached_property
+    def sparse_columns(self) -> NDArray[np.intp]:
+        sparse = dependencies.get_pandas().SparseDtype
+        return np.flatnonzero([
+            isinstance(own, sparse) and own.kind in "biuf" and own.fill_value == 0
+            for own in self.source.dtypes
+        ])  # fmt: skip
+
+    @cached_property
+    def _nonzeros(self) -> csr_array:
+        cells = self.source.iloc[:, self.sparse_columns].sparse.to_coo().tocsr()
+        return csr_array((cells.data, self.sparse_columns[cells.indices], cells.indptr), self.shape)
+
+    def nonzeros(self, columns: NDArray[np.intp]) -> csr_array | None:
+        return self._nonzeros if np.isin(columns, self.sparse_columns).all() else None
 
 
 class PolarsFrame(Container):

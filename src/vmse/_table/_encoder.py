@@ -1,7 +1,7 @@
 """How a table's columns become the networks' inputs.
 
 An encoded row holds the dense inputs of `Scales`, and then one weight-row number for each
-categorical column.
+categorical column. The entries of `SparseInputs` are kept beside it.
 """
 
 import warnings
@@ -16,6 +16,7 @@ import numpy as np
 from vmse._networks import Examples
 from vmse._table._cells import is_gap, tidy
 from vmse._table._columns import (
+    SPARSE,
     CalendarColumn,
     CategoricalColumn,
     Column,
@@ -30,6 +31,7 @@ from vmse._table._names import Names, fitted_names
 from vmse._table._numeric import NumberReader
 from vmse._table._reader import Selection, Table
 from vmse._table._scales import Scales
+from vmse._table._sparse import SparseInputs, choose_sparse_columns
 
 Cycle = tuple[int, str]  # A column of dates, and "hour", "weekday" or "season".
 
@@ -39,28 +41,37 @@ class Encoder:
     names: Names  # Of any type, unlike `feature_names_in_`.
     reader: NumberReader
     scales: Scales  # Of the reader's numbers.
+    sparse: SparseInputs | None = None
 
     def __post_init__(self) -> None:
+        if self.sparse and self.sparse.sources.max() >= self.n_columns:
+            raise ValueError("The encoder reads sparse columns that the table lacks.")
         if len(self.reader.sources) != len(self.scales) or (
             self.names is not None and len(self.names) != self.n_columns
         ):
             raise ValueError("The encoder does not cover each column once.")
 
     @classmethod
-    def fit(cls, table: Table, marked: Collection[int], rows: Selection) -> Self:
-        """Learns from `rows` alone. The `marked` columns are categories whatever their type."""
-        names = fitted_names(table)
-        chosen = (choose_column(table, j, rows, j in marked) for j in range(table.n_columns))
-        kinds = tuple(
-            CalendarColumn.of(kind, table, j, rows) if isinstance(kind, DateColumn) else kind
-            for j, kind in enumerate(chosen)
-        )
-        reader, numbers = NumberReader(kinds).with_origins(table, rows)
-        encoder = cls(names, reader, Scales.fit(numbers, rows))
+    def fit(
+        cls, table: Table, marked: Collection[int], rows: Selection, dense: Collection[int] = ()
+    ) -> Self:
+        """Learns from `rows` alone. The `marked` columns are categories whatever their type.
+
+        Neither those nor the `dense` ones are read as sparse.
+        """
+        names, kinds = fitted_names(table), list[Column]([SPARSE]) * table.n_columns
+        columns = choose_sparse_columns(table, rows, {*marked, *dense})
+        for j in np.delete(np.arange(table.n_columns), columns).tolist():
+            kinds[j] = kind = choose_column(table, j, rows, j in marked)
+            if isinstance(kind, DateColumn):
+                kinds[j] = CalendarColumn.of(kind, table, j, rows)
+        reader, numbers = NumberReader(tuple(kinds)).with_origins(table, rows)
+        sparse = SparseInputs.fit(table, columns, rows) if len(columns) else None
+        encoder = cls(names, reader, Scales.fit(numbers, rows), sparse)
         # `encode` will not see a column that only its infinities kept from being constant.
         for place in np.flatnonzero(np.isin(reader.sources, encoder._idle)):
             if np.isinf(numbers[rows, place]).any():
-                raise _infinity_in(table, reader.sources[place])
+                raise table.infinity_in(reader.sources[place])
         return encoder.without_idle()
 
     def without(self, columns: Iterable[int]) -> Self:
@@ -79,7 +90,7 @@ class Encoder:
     def cycles(self) -> dict[Cycle, list[int]]:
         """The reader's numbers for each cycle of each date."""
         found: dict[Cycle, list[int]] = {}
-        for j, kind in enumerate(self.columns):
+        for j, kind in self.reader.kinds.items():
             if isinstance(kind, CalendarColumn):
                 first = int(np.searchsorted(self.reader.sources, j))
                 for number, name in enumerate(kind.cycle_names, start=first + 1):
@@ -116,13 +127,13 @@ class Encoder:
     @cached_property
     def categorical(self) -> dict[int, CategoricalColumn]:
         """By column of X, in the order of their places in the encoded row."""
-        return {j: kind.category for j, kind in enumerate(self.columns) if kind.category}
+        return {j: kind.category for j, kind in self.reader.kinds.items() if kind.category}
 
     @property
     def categories(self) -> dict[Any, tuple[Any, ...]]:
         return {
-            name: kind.category.levels if kind.category else ()
-            for name, kind in zip(self.names or range(self.n_columns), self.columns, strict=True)
+            self.names[j] if self.names else j: kind.category.levels if kind.category else ()
+            for j, kind in self.reader.kinds.items()
             if kind.category or (isinstance(kind, UnusedColumn) and kind.was_categorical)
         }
 
@@ -135,6 +146,7 @@ class Encoder:
             self.scales.hat_levels,
             np.array([len(column.levels) + 1 for column in self.categorical.values()], np.intp),
             self.scales.sources,
+            len(self.sparse or ()),
         )
         # A table with nothing to learn from still gets one input, which is always 0.
         return layout if len(layout.sources) else layout.with_dense(1)
@@ -144,12 +156,21 @@ class Encoder:
         examples = Examples.zeros(table.n_rows, len(self.layout.sources), n_targets, dtype=dtype)
         infinite = self.scales.write(self.reader.read(table), examples.values)
         if infinite >= 0:
-            raise _infinity_in(table, self.reader.sources[infinite])
+            raise table.infinity_in(self.reader.sources[infinite])
         first_row = 0
         for slot, (j, column) in enumerate(self.categorical.items(), start=self.layout.n_dense):
             examples.values[: table.n_rows, slot] = column.rows(table, j, first_row)
             first_row += len(column.levels) + 1
-        return examples
+        return examples.beside(self.sparse.encode(table)) if self.sparse else examples
+
+    def refuse_sparse(self, call: str) -> None:
+        """For calls that cost as much as all the rows times all the columns."""
+        if self.sparse:
+            raise ValueError(
+                f"{call} is not available for a model that reads {len(self.sparse.columns):,} "
+                "columns as sparse. Fit on a dense X, perhaps of the columns that "
+                "feature_importances_ ranks highest."
+            )
 
     def warn_of_lost_cells(self, table: Table) -> None:
         """Names the training table's identifiers, and its numbers that seem to be misread."""
@@ -160,7 +181,7 @@ class Encoder:
                 'thousands="." and decimal=",".',
                 stacklevel=4,
             )
-        for j, kind in enumerate(self.columns):
+        for j, kind in self.reader.kinds.items():
             if isinstance(kind, UnusedColumn | CategoricalColumn) and kind.is_identifier:
                 warnings.warn(
                     f"{table.name(j)} is taken for an identifier, since its values hardly repeat, "
@@ -191,9 +212,3 @@ class Encoder:
             if isnan(kind.read_cell(value, missing_words))
             and not (is_gap(tidy(value), missing_words) or kind.category.row_of(value))
         ]
-
-
-def _infinity_in(table: Table, column: int) -> ValueError:
-    return ValueError(
-        f"{table.name(int(column))} contains infinity. Replace it with a number or with NaN."
-    )

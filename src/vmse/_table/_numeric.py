@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from vmse._networks import Floats
 from vmse._table._cells import MISSING_WORDS
-from vmse._table._columns import Column
+from vmse._table._columns import SPARSE, Column
 from vmse._table._columns._choice import LONG, choose_measured_column, with_origin
+from vmse._table._containers import SparseMatrix
 from vmse._table._reader import Selection, Table
 
 
@@ -24,6 +25,8 @@ class NumberReader:
     @classmethod
     def fit(cls, table: Table) -> Self:
         """Gives every column a `MeasuredColumn`, and refuses categories."""
+        if isinstance(table.container, SparseMatrix):
+            raise TypeError("X is sparse, but dense data is required here. Pass X.toarray().")
         kinds = tuple(choose_measured_column(table, j) for j in range(table.n_columns))
         return cls(kinds).with_origins(table, slice(None))[0]
 
@@ -42,9 +45,15 @@ class NumberReader:
         return reader, reader.read(table)
 
     @cached_property
+    def kinds(self) -> dict[int, Column]:
+        """By column of X, without the sparse ones."""
+        return {j: kind for j, kind in enumerate(self.columns) if kind is not SPARSE}
+
+    @cached_property
     def sources(self) -> NDArray[np.intp]:
         """The column of X behind each column of the matrix."""
-        return np.repeat(np.arange(len(self.columns)), [kind.n_numbers for kind in self.columns])
+        columns = np.array(list(self.kinds), np.intp)
+        return columns.repeat([kind.n_numbers for kind in self.kinds.values()])
 
     @cached_property
     def _plain(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:

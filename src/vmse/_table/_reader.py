@@ -28,6 +28,11 @@ class Table:
         name = self.names[column] if self.names else column
         return f"Column {str(name) if isinstance(name, str) else name!r} of X"
 
+    def infinity_in(self, column: int) -> ValueError:
+        return ValueError(
+            f"{self.name(int(column))} contains infinity. Replace it with a number or with NaN."
+        )
+
     def remember(self, key: Hashable, work: Callable[[], Result]) -> Result:
         if key not in self._remembered:
             self._remembered[key] = work()

@@ -1,6 +1,6 @@
 """A class for each kind of column. `_choice` picks one at fit, and the model keeps it."""
 
-from vmse._table._columns._base import Column, Measure, MeasuredColumn, UnusedColumn
+from vmse._table._columns._base import SPARSE, Column, Measure, MeasuredColumn, UnusedColumn
 from vmse._table._columns._calendar import CalendarColumn
 from vmse._table._columns._categories import CategoricalColumn, NumberedColumn
 from vmse._table._columns._format_1 import UntypedColumn
@@ -8,6 +8,7 @@ from vmse._table._columns._numbers import NumberColumn
 from vmse._table._columns._times import DateColumn, DurationColumn, TimeColumn
 
 __all__ = [
+    "SPARSE",
     "CalendarColumn",
     "CategoricalColumn",
     "Column",

@@ -52,6 +52,13 @@ class UnusedColumn(Column):
     is_identifier: bool = False
 
 
+class SparseColumn(Column):
+    """Read with all others of its kind, by `SparseInputs`."""
+
+
+SPARSE = SparseColumn()  # They share this one, since there may be a million.
+
+
 class MeasuredColumn(Column):
     """Cells that lie on a scale. Dates, times and durations count microseconds."""
 
