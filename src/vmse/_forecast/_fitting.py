@@ -62,10 +62,11 @@ def fit_forecast(
     zeros = np.zeros(loss.n_outputs)
     held = Forecast(clock, history.anchors(), 1.0, None, None, zeros, zeros, None)
     settings = settings._replace(verbose=False)
+    timed: Ensemble | None
     if later:
         timed, timeless = _fit_timed(history, settings), history.fit_timeless(settings, later[0])
         horizons = clock.horizons(later[0].inputs)
-        trials = [_try(history, timed or ensemble, timeless, *later, horizons)]
+        trials = [_try(history, timed, timeless, *later, horizons)]
     else:
         matters = _effect_of_time(history, ensemble) > NEGLIGIBLE * oob_loss
         trials = list(_backtests(history, settings, y)) if matters else []
@@ -89,12 +90,14 @@ def fit_forecast(
     )
 
 
-def _fit_timed(history: History, settings: Settings) -> Ensemble | None:
+def _fit_timed(history: History, settings: Settings) -> Ensemble:
     """A blend favours the members that tell days apart best, and plain networks forecast better."""
-    if settings.effort == "fast":
-        return None
     given = {"n_estimators": TIMED_MEMBERS, **settings.given}
-    return history.fit_timed(settings._replace(effort="fast", given=given))
+    return history.fit_timed(_plain(settings)._replace(given=given))
+
+
+def _plain(settings: Settings) -> Settings:
+    return settings._replace(effort="fast", smooths=False)
 
 
 def _offsets(
@@ -128,7 +131,7 @@ def _effect_of_time(history: History, ensemble: Ensemble) -> float:
 def _backtests(history: History, settings: Settings, y: NDArray[Any]) -> Iterator[Trial]:
     times, rng = history.times, np.random.default_rng(0)
     origins = (np.array(ORIGINS[settings.effort]) * len(times)).astype(int)
-    settings = settings._replace(effort="fast")
+    settings = _plain(settings)
 
     def some(start: int, stop: int, most: int) -> History:
         n_rows = min(stop - start, most)

@@ -41,6 +41,10 @@ FREE = replace(
     patience=2, detail_gains=(0.2, 1.5), inheritance=0.5, shrinkage=0.001, focus=0.7,
     category_dropout=0.1, basis=Whitening(of_scores=True),
 )  # fmt: skip
+SHARP = replace(
+    ADDITIVE, name="sharp", hat_levels=9, hat_gain=1.4, hat_decay=0.15, learning_rate=0.003,
+    detail_gains=(0.2, 2.5), shrinkage=0.004, inheritance=0.7,
+)  # fmt: skip
 FINE = NetworkRecipe(
     "fine", activation="relu", hat_levels=9, hat_gain=1.0, hat_decay=0.2, focus=0.7, screens=True,
     max_epochs=48, rare_boost=0.3, category_dropout=0.15,
@@ -55,8 +59,9 @@ HELPER = replace(
     learning_rate=0.01, hat_levels=2, rare_boost=0, shrinkage=0, focus=0, category_dropout=0,
 )  # fmt: skip
 EUCLIDEAN = SmootherRecipe("euclidean", "euclidean", whitening=0.4)
-SPARSE = SmootherRecipe("sparse", "sparse", score_share=0.0)
-GAUSSIAN = SmootherRecipe("gaussian", "gaussian", 4096, leaf_rows=2000)
+RANKED = SmootherRecipe("ranked", "euclidean", 4096, power=0.4, score_share=0.0)
+SKETCH = replace(EUCLIDEAN, name="sketch", n_features=1024, leaf_rows=128, most_leaves=64)
+GAUSSIAN = SmootherRecipe("gaussian", "gaussian", 4096, 2000, most_leaves=64, boldness=0)
 
 
 class Effort(NamedTuple):
@@ -69,7 +74,7 @@ class Effort(NamedTuple):
     many_rows: int  # Larger tables get half the members.
 
 
-STANDARD = [SMOOTH, WHITENED, ADDITIVE, SELECTIVE, FREE, NARROW]
+STANDARD = [SMOOTH, WHITENED, ADDITIVE, SELECTIVE, SHARP, NARROW, FREE]
 THOROUGH = [
     replace(recipe, n_estimators=18, max_epochs=recipe.max_epochs * 3 // 2)
     for recipe in (
@@ -81,20 +86,17 @@ THOROUGH = [
         ),
         replace(WHITENED, name="blurred", shrinkage=0.001, focus=0.7, sigma=0.25),
         FINE,
-        replace(
-            ADDITIVE, name="sharp", hat_levels=9, hat_gain=1.4, hat_decay=0.15, learning_rate=0.003,
-            detail_gains=(0.2, 2.5), shrinkage=0.004, inheritance=0.7,
-        ),
     )
 ]  # fmt: skip
 THOROUGH_SMOOTHERS = [
-    replace(EUCLIDEAN, n_features=16_384, leaf_rows=1500),
-    replace(EUCLIDEAN, name="correlated", n_features=16_384, whitening=0.0),
-    SPARSE,
+    replace(EUCLIDEAN, n_features=16_384, leaf_rows=1500, most_leaves=64),
+    replace(EUCLIDEAN, name="correlated", n_features=16_384, leaf_rows=1000, whitening=0.0),
+    replace(RANKED, n_features=16_384),
+    SmootherRecipe("sparse", "sparse", leaf_rows=1000, score_share=0.0),
 ]
 EFFORTS = {
-    "fast": Effort([QUICK], [], None, 1.6e9, 32, 0, 10**12),
-    "standard": Effort(STANDARD, [EUCLIDEAN], GAUSSIAN, 6.5e10, 64, 500, 110_000),
+    "fast": Effort([QUICK], [SKETCH], None, 1.6e9, 32, 0, 10**12),
+    "standard": Effort(STANDARD, [EUCLIDEAN, RANKED], GAUSSIAN, 7e10, 64, 500, 110_000),
     "thorough": Effort(THOROUGH, THOROUGH_SMOOTHERS, GAUSSIAN, 4e11, 128, 0, 110_000),
 }
 

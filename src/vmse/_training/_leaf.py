@@ -1,5 +1,6 @@
 """Solves one leaf of a smoother in closed form, as it runs on a worker."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -36,26 +37,31 @@ def solve_leaf(
     waves: Waves,
     amplitudes: Floats,
     ridge: float,
-    tunes: bool,
+    boldness: int | None,
 ) -> Solution:
-    """If it `tunes`, it goes from `ridge` to the one with the least leave-one-out error."""
+    """With any `boldness`, it seeks the best ridge by leave-one-out, and goes that many lower."""
     with one_blas_thread():
         features = waves.at(leaf.points)
         features *= amplitudes.astype(features.dtype)
         gram = features @ features.T
-        found = {0: _solve(gram, leaf, ridge)}
-        best, low = 0, LEAST_RIDGE if waves.is_precise else LEAST_SINGLE_RIDGE
-        for step in (1, -1) * tunes:
-            while low <= (trial := ridge * RIDGE_STEP ** (best + step)) <= MOST_RIDGE:
-                poll()
-                if best + step not in found:
-                    found[best + step] = _solve(gram, leaf, trial)
-                if found[best + step].error > found[best].error or (
-                    step < 0 and found[best + step].error == np.inf
-                ):
-                    break
-                best += step
-        solution = found[best]
+        low = LEAST_RIDGE if waves.is_precise else LEAST_SINGLE_RIDGE
+
+        @cache
+        def at(step: int) -> Solution:
+            poll()
+            return _solve(gram, leaf, ridge * RIDGE_STEP**step)
+
+        def is_allowed(step: int) -> bool:
+            return low <= ridge * RIDGE_STEP**step <= MOST_RIDGE
+
+        best = 0
+        if boldness is not None:
+            while is_allowed(best + 1) and at(best + 1).error <= at(best).error:
+                best += 1
+            while is_allowed(best - 1) and at(best - 1).error < at(best).error:
+                best -= 1
+            best -= boldness * is_allowed(best - boldness)
+        solution = at(best)
         while solution.error == np.inf:
             solution = _solve(gram, leaf, solution.ridge * RIDGE_STEP**2)
         head = solution.head @ features * amplitudes.astype(features.dtype)

@@ -42,6 +42,7 @@ class Settings(NamedTuple):
     seed: int
     n_jobs: int | None
     verbose: bool
+    smooths: bool = True  # Whether the blend may hold smoothers.
 
 
 class Search:
@@ -112,7 +113,8 @@ class Search:
             learner.narrow(self.problem)
 
     def _train_smoothers(self, effort: Effort, networks: list[NetworkLearner]) -> None:
-        if self.problem.directions:  # No sign of a weight could keep a smoother monotone.
+        # No sign of a weight could keep a smoother monotone.
+        if self.problem.directions or not self._settings.smooths:
             return
         # Where the networks found next to nothing, their metric is only what luck favoured.
         recipes = [*effort.smoothers] if self._unexplained() < MUCH_NOISE else []

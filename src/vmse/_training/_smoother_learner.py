@@ -25,11 +25,10 @@ from vmse._training._whitening import whitener
 from vmse._widths import tune_widths
 
 MOST_COLUMNS, N_GUIDES = 24, 3
-MOST_LEAVES = 64
 MOST_WEIGHTS = 2**21
 LEAST_FEATURES = 512
 FEATURES_A_ROW = 24  # Of a leaf. More add little but cost.
-TRIAL_LEAVES = 2
+TRIAL_LEAVES, MEASURED_LEAVES = 2, 9
 LEAST_SHARE = 0.1  # Of a blend with the networks, on the trial leaves.
 TUNED_LEAD = 0.9  # With tuned widths, it counts only below this share of the networks' loss.
 WHITENING_FLOOR = 0.01
@@ -40,10 +39,13 @@ class SmootherRecipe:
     name: str
     kernel: str  # "euclidean", "sparse" or "gaussian".
     n_features: int = 8192
-    leaf_rows: int = 1000
+    leaf_rows: int = 500
+    most_leaves: int = 128  # Rows beyond these are only predicted.
     power: float = 0.6  # A column's weight is its sensitivity to this power.
     score_share: float = 0.5
     whitening: float = 0.0  # From 0, to 0.5 for uncorrelated coordinates.
+    # Steps below the ridge that is best alone. The rest of a blend averages its jitter away.
+    boldness: int = 1
 
     def with_settings(self, settings: Mapping[str, Any], by_user: bool = False) -> Self:
         return self
@@ -67,7 +69,7 @@ class SmootherLearner:
         self.problem, self.recipe = problem, recipe
         self._guides = sorted(earlier, key=lambda x: not x.recipe.hidden_layer_sizes)[:N_GUIDES]
         training = problem.training
-        depth = max(ceil(log2(min(training.n_rows / recipe.leaf_rows, MOST_LEAVES))), 0)
+        depth = max(ceil(log2(min(training.n_rows / recipe.leaf_rows, recipe.most_leaves))), 0)
         rows = _draw_rows(problem, recipe.leaf_rows << depth, rng)
         inputs, targets = training.inputs[rows], problem.loss.departures(training.targets[rows])
         weights = training.row_weights[rows]
@@ -76,39 +78,36 @@ class SmootherLearner:
         self._metric, self._ridge = self._measure(inputs, targets, weights, rng)
         points = self._metric.points(inputs)
         # Distances are measured after this mix, which the cuts and frequencies then absorb.
-        mix = np.eye(points.shape[1] + 1)
-        if recipe.whitening:
-            centred = points - points.mean(axis=0)
-            mix[:-1, :-1] = whitener(centred, WHITENING_FLOOR, recipe.whitening) * centred.std(
-                axis=0
-            )
+        mix = _whitening_mix(points, recipe.whitening)
+        mixed = points @ mix[:-1, :-1]
         self._n_tuned = points.shape[1] * (recipe.kernel == "gaussian")
-        self._tree = Tree(Tree.fit(points @ mix[:-1, :-1], depth, rng).cuts @ mix.T)
+        self._tree = Tree(Tree.fit(mixed, depth, rng).cuts @ mix.T)
         leaves = self._tree.leaves(points)
-        self._rows, self._leaves = [], []
-        for leaf in range(self._tree.n_leaves):
-            # Rows with equal inputs cannot be parted, so a leaf may get too many.
-            own = np.flatnonzero(leaves == leaf)[: recipe.leaf_rows * 3 // 2]
-            self._rows.append(rows[own])
-            groups = problem.groups_of(rows[own])
-            self._leaves.append(Leaf(points[own], targets[own], weights[own], groups))
-        self._waiting = [k for k in rng.permutation(len(self._rows)).tolist() if len(self._rows[k])]
-        self._waves, self._amplitudes = self._draw_features(points, mix, rng)
+        # Rows with equal inputs cannot be parted, so a leaf may get too many.
+        most = recipe.leaf_rows * 3 // 2
+        parts = [np.flatnonzero(leaves == leaf)[:most] for leaf in range(self._tree.n_leaves)]
+        self._rows = [rows[own] for own in parts]
+        self._leaves = [
+            Leaf(points[own], targets[own], weights[own], problem.groups_of(rows[own]))
+            for own in parts
+        ]
+        self._waiting = [k for k in rng.permutation(len(parts)).tolist() if len(parts[k])]
+        samples = [mixed[parts[k]] for k in self._waiting[:MEASURED_LEAVES]]
+        self._waves, self._amplitudes = self._draw_features(mixed, samples, mix, rng)
         self._solutions: dict[int, Solution] = {}
         self._gain = 1.0
         self.loss, self.jitter = np.inf, NO_JITTER
         self.outputs: Singles
 
     def _draw_features(
-        self, points: Floats, mix: Floats, rng: np.random.Generator
+        self, mixed: Floats, samples: list[Floats], mix: Floats, rng: np.random.Generator
     ) -> tuple[Waves, Floats]:
         most = min(
             self.recipe.n_features,
             FEATURES_A_ROW * max(map(len, self._rows)),
             MOST_WEIGHTS // len(self._rows) // self.problem.loss.n_outputs,
         )
-        mixed = points @ mix[:-1, :-1]
-        widths = [mean_distance(self._leaves[k].points @ mix[:-1, :-1]) for k in self._waiting]
+        widths = [mean_distance(leaf) for leaf in samples]
         leaf_width = max(float(np.median(widths)), 0.05 * mean_distance(mixed))
         frequencies, amplitudes = draw_spectrum(
             self.recipe.kernel, mixed, leaf_width, self._ridge, max(most, LEAST_FEATURES), rng
@@ -146,7 +145,7 @@ class SmootherLearner:
             waves=self._waves,
             amplitudes=self._amplitudes,
             ridge=self._ridge,
-            tunes=is_trial,
+            boldness=self.recipe.boldness if is_trial else None,
         )
         return [partial(job, leaf=self._leaves[k]) for k in self._sent]
 
@@ -210,6 +209,15 @@ class SmootherLearner:
             self.recipe.name, (len(self._waves),), 1, 0.0, 0.0, 1.0, share, 0,
             np.zeros(1, np.int64), np.array([self.loss]), np.full(1, np.nan),
         )  # fmt: skip
+
+
+def _whitening_mix(points: Floats, power: float) -> Floats:
+    """With a last row and column that leave thresholds and phases as they are."""
+    mix = np.eye(points.shape[1] + 1)
+    if power:
+        centred = points - points.mean(axis=0)
+        mix[:-1, :-1] = whitener(centred, WHITENING_FLOOR, power) * centred.std(axis=0)
+    return mix
 
 
 def _draw_rows(problem: Problem, most: int, rng: np.random.Generator) -> NDArray[np.intp]:
