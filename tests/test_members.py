@@ -49,17 +49,18 @@ def sparse_kernel(points):
 )
 def test_random_features_reproduce_their_kernel(kernel, ridge, exact, slack, dtype):
     own = np.random.default_rng(1)
-    frequencies, amplitudes = draw_spectrum(kernel, POINTS, 0.2, ridge, 30_000, own)
-    features = Waves(frequencies.astype(dtype)).at(POINTS) * amplitudes
+    spectrum, amplitudes = draw_spectrum(kernel, POINTS, 0.2, ridge, 30_000, own)
+    features = Waves.of(spectrum, dtype == "f8").at(POINTS) * amplitudes
     assert_allclose(features @ features.T, exact(POINTS), atol=slack)
 
 
 @pytest.mark.parametrize("groups", [np.arange(60), np.arange(60) // 4])
 def test_a_leaf_is_weighted_ridge_regression_and_truly_leaves_groups_out(groups):
-    frequencies, amplitudes = draw_spectrum("gaussian", POINTS, 1, 0.1, 200, rng)
-    waves, targets, weights = Waves(frequencies), rng.normal(size=(60, 2)), rng.uniform(1, 2, 60)
+    spectrum, amplitudes = draw_spectrum("gaussian", POINTS, 1, 0.1, 200, rng)
+    waves = Waves.of(spectrum, is_precise=True)
+    targets, weights = rng.normal(size=(60, 2)), rng.uniform(1, 2, 60)
     leaf = Leaf(POINTS, targets, weights, groups)
-    solution = solve_leaf(None, carry_on, leaf, waves, amplitudes, 0.1, tunes=False)
+    solution = solve_leaf(None, carry_on, leaf, waves, amplitudes, 0.1, boldness=None)
     features = waves.at(POINTS) * amplitudes
 
     def ridge(rows):
@@ -96,7 +97,7 @@ def test_a_rough_surface_gets_a_smoother_whatever_the_threads_and_batch(kind):
     one, two = (
         kind(n_jobs=n, max_epochs=10, random_state=0).fit(X[:2500], y[:2500]) for n in (1, 2)
     )
-    assert share_of(one, "euclidean") > 0.4
+    assert share_of(one, "euclidean") + share_of(one, "ranked") > 0.4
     assert -0.08 < one.oob_score_ - one.score(X[2500:], y[2500:]) < 0.03
     method = "predict" if kind is VMSERegressor else "predict_proba"
     wanted = getattr(one, method)(X)

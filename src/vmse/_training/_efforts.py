@@ -50,7 +50,7 @@ FINE = NetworkRecipe(
     max_epochs=48, rare_boost=0.3, category_dropout=0.15,
 )  # fmt: skip
 QUICK = NetworkRecipe(
-    "quick", n_estimators=4, max_epochs=24, patience=2, hat_gain=1.3,
+    "quick", (32, 16), n_estimators=4, max_epochs=24, patience=2, hat_gain=1.3,
     hat_decay=0.4, focus=0.7, screens=True, rare_boost=0.2, category_dropout=0.08,
 )  # fmt: skip
 # Learns something about the blend's errors.
@@ -60,7 +60,7 @@ HELPER = replace(
 )  # fmt: skip
 EUCLIDEAN = SmootherRecipe("euclidean", "euclidean", whitening=0.4)
 RANKED = SmootherRecipe("ranked", "euclidean", 4096, power=0.4, score_share=0.0)
-SKETCH = replace(EUCLIDEAN, name="sketch", n_features=1024, leaf_rows=128, most_leaves=64)
+SKETCH = replace(EUCLIDEAN, name="sketch", n_features=1024, leaf_rows=128, most_leaves=32)
 GAUSSIAN = SmootherRecipe("gaussian", "gaussian", 4096, 2000, most_leaves=64, boldness=0)
 
 
@@ -95,7 +95,7 @@ THOROUGH_SMOOTHERS = [
     SmootherRecipe("sparse", "sparse", leaf_rows=1000, score_share=0.0),
 ]
 EFFORTS = {
-    "fast": Effort([QUICK], [SKETCH], None, 1.6e9, 32, 0, 10**12),
+    "fast": Effort([QUICK], [SKETCH], None, 1.25e9, 32, 0, 10**12),
     "standard": Effort(STANDARD, [EUCLIDEAN, RANKED], GAUSSIAN, 7e10, 64, 500, 110_000),
     "thorough": Effort(THOROUGH, THOROUGH_SMOOTHERS, GAUSSIAN, 4e11, 128, 0, 110_000),
 }

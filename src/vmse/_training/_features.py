@@ -10,9 +10,12 @@ from numpy.typing import NDArray
 from vmse import _kernel
 from vmse._networks import Architecture, Examples, Floats, Networks, Singles
 from vmse._table._layout import RowLayout
+from vmse._training._spectrum import Spectrum
 
 if TYPE_CHECKING:
     from vmse._core import WaveSums
+
+MARGIN = 1e-9  # Keeps the median row off its cut, where rounding would choose its side.
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,15 +88,17 @@ class Tree:
         """Halves each node across its longest axis, so that few neighbours are parted."""
         cuts, nodes = np.zeros((2**depth - 1, points.shape[1] + 1)), [points]
         for cut, own in zip(cuts, nodes, strict=False):
+            places = np.zeros(len(own))
             if len(own):
                 # A random mix of the long axes breaks ties, and varies the cuts between smoothers.
-                centred = own - own.mean(axis=0)
-                axis = np.linalg.matrix_power(centred.T @ centred / len(own), 3) @ rng.normal(
-                    size=len(cut) - 1
-                )
-                cut[:-1] = axis / (np.linalg.norm(axis) + 1e-300)
-                cut[-1] = np.median(own @ cut[:-1])
-            is_right = own @ cut[:-1] > cut[-1]
+                centred, axis = own - np.ones(len(own)) @ own / len(own), rng.normal(size=len(cut) - 1)
+                for _ in range(3):
+                    axis = centred @ axis @ centred
+                    axis /= (axis @ axis) ** 0.5 + 1e-300
+                places = own @ axis
+                middle = np.sort(places)[[(len(own) - 1) // 2, len(own) // 2]]
+                cut[:-1], cut[-1] = axis, middle.sum() / 2 + MARGIN
+            is_right = places > cut[-1]
             nodes += [own[~is_right], own[is_right]]
         return cls(cuts)
 
@@ -114,16 +119,23 @@ class Waves:
     """cos(2 pi (point . frequency + phase)), in the precision of `frequencies`."""
 
     frequencies: NDArray[Any]  # (coordinates + 1, features); the last row has the phases.
+    spectrum: Spectrum | None = None  # If it gave the frequencies, a file holds it instead.
 
     def __post_init__(self) -> None:
         if self.frequencies.ndim != 2 or not np.isfinite(self.frequencies).all():
             raise ValueError("The smoother's frequencies must be a finite matrix.")
 
+    @classmethod
+    def of(cls, spectrum: Spectrum, is_precise: bool) -> "Waves":
+        return cls(
+            spectrum.frequencies().astype(np.float64 if is_precise else np.float32), spectrum
+        )
+
     def __len__(self) -> int:
         return self.frequencies.shape[1]
 
-    def __reduce__(self) -> tuple[type["Waves"], tuple[Singles | Floats]]:
-        return type(self), (self.frequencies,)
+    def __reduce__(self) -> tuple[type["Waves"], tuple[Any, ...]]:
+        return type(self), (self.frequencies, self.spectrum)
 
     @property
     def is_precise(self) -> bool:

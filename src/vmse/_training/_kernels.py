@@ -1,5 +1,8 @@
 """The smoothers' kernels: the metric that each measures in, and its spectrum of random features."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 from scipy.special import ndtri
 
@@ -7,6 +10,7 @@ from vmse._networks import Floats
 from vmse._table._layout import RowLayout
 from vmse._table._scales import RANK_DEVIATION
 from vmse._training._features import Metric
+from vmse._training._spectrum import MOST_QUANTILES, N_SCALES, Spectrum
 
 LEVEL_COORDINATES = 4
 LEAST_WEIGHT = 0.12  # Of the largest. A lighter column is left out.
@@ -64,50 +68,55 @@ def draw_spectrum(
     ridge: float,
     n_features: int,
     rng: np.random.Generator,
-) -> tuple[Floats, Floats]:
-    """Frequencies with their phases, and amplitudes whose squares sum to 2."""
-    shape = (points.shape[1], n_features)
+    mix: Floats | None = None,
+) -> tuple[Spectrum, Floats]:
+    """For rows x whose `points` are x @ mix. Also the amplitudes, whose squares sum to 2."""
+    seed, n_quantiles = int(rng.integers(2**53)), min(n_features, MOST_QUANTILES)
     # Each coordinate's draws are spread evenly over their distribution.
-    uniform = (rng.permuted(np.indices(shape)[1], axis=1) + 0.5) / n_features
+    uniform = (np.arange(n_quantiles) + 0.5) / n_quantiles
+    turns = (np.eye(points.shape[1]) if mix is None else mix) / (2 * np.pi)
+    draw = partial(Spectrum.of, seed, n_features)
     if kernel == "gaussian":
-        frequencies, amplitudes = _gaussian(uniform, points, ridge)
+        spectrum, amplitudes = _gaussian(draw, uniform, turns, points, ridge)
     elif kernel == "sparse":
-        frequencies, amplitudes = _sparse(uniform, points, rng), np.ones(n_features)
+        spectrum, amplitudes = _sparse(draw, uniform, turns, points), np.ones(n_features)
     else:
-        frequencies, amplitudes = _euclidean(uniform, points, leaf_width)
-    phases = rng.uniform(size=n_features)
-    amplitudes *= 2**0.5 / np.linalg.norm(amplitudes)
-    return np.vstack([frequencies / (2 * np.pi), phases]), amplitudes
+        spectrum, amplitudes = _euclidean(draw, uniform, turns, points, leaf_width)
+    return spectrum, amplitudes * 2**0.5 / np.linalg.norm(amplitudes)
 
 
-def _gaussian(uniform: Floats, points: Floats, ridge: float) -> tuple[Floats, Floats]:
+def _gaussian(
+    draw: Callable[..., Spectrum], uniform: Floats, turns: Floats, points: Floats, ridge: float
+) -> tuple[Spectrum, Floats]:
     """Of unit width. Exact data needs the far tail, so that is drawn oftener, and weaker."""
     exactness = np.interp(np.log(ridge), np.log(EXACT_RIDGES), [1, 0])
-    reaches = np.minimum(points.std(axis=0) / 0.3, 1)[:, None]
+    reaches = np.minimum(points.std(axis=0) / 0.3, 1)
     stretch = 1 + MOST_STRETCH * exactness * reaches * 4 / max(reaches.sum(), 4)
-    frequencies = ndtri(uniform) * stretch
-    return frequencies, np.exp(-(frequencies**2 * (1 - stretch**-2)).sum(axis=0) / 4)
+    normal = draw(ndtri(uniform), np.eye(len(stretch))).frequencies()[:-1]
+    return draw(ndtri(uniform), turns * stretch), np.exp(-((stretch**2 - 1) @ normal**2) / 4)
 
 
-def _euclidean(uniform: Floats, points: Floats, leaf_width: float) -> tuple[Floats, Floats]:
+def _euclidean(
+    draw: Callable[..., Spectrum], uniform: Floats, turns: Floats, points: Floats, leaf_width: float
+) -> tuple[Spectrum, Floats]:
     """exp(-distance / the mean distance), as a mixture of Gaussian kernels.
 
     Each octave gets as many features, up to those that tell nothing about a neighbour.
     """
     width = mean_distance(points)
-    scales = np.geomspace(0.5, HIGHEST * width / leaf_width, uniform.shape[1])
-    return ndtri(uniform) * scales / width, np.sqrt(np.exp(-0.5 / scales**2) / scales)
+    scales = np.geomspace(0.5, HIGHEST * width / leaf_width, N_SCALES)
+    spectrum = draw(ndtri(uniform), turns / width, scales)
+    return spectrum, spectrum.spread(np.sqrt(np.exp(-0.5 / scales**2) / scales))
 
 
-def _sparse(uniform: Floats, points: Floats, rng: np.random.Generator) -> Floats:
+def _sparse(
+    draw: Callable[..., Spectrum], uniform: Floats, turns: Floats, points: Floats
+) -> Spectrum:
     """A sum of kernels exp(-|difference|) in a few coordinates each, the weightier ones oftener."""
     deviations = points.std(axis=0) + 1e-9
-    chances, is_used = deviations**2 / np.sum(deviations**2), np.zeros(uniform.shape, bool)
-    for chance in COLUMN_CHANCES:
-        features = np.flatnonzero(rng.random(uniform.shape[1]) < chance)
-        is_used[rng.choice(len(chances), len(features), p=chances), features] = True
+    chances = np.outer(COLUMN_CHANCES, deviations**2 / np.sum(deviations**2))
     cauchy = np.tan((2 * uniform - 1) * np.arctan(SPARSE_HIGHEST))
-    return is_used * cauchy * SPARSE_FREQUENCY / deviations[:, None]
+    return draw(cauchy, turns * SPARSE_FREQUENCY / deviations, chances=chances)
 
 
 def mean_distance(points: Floats) -> float:

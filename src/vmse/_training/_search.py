@@ -16,6 +16,7 @@ from vmse._training._network_learner import NetworkLearner, NetworkRecipe
 from vmse._training._problem import Problem
 from vmse._training._protocols import Learner, Recipe, RecipeReport
 from vmse._training._pruning import choose_columns, narrow_problem
+from vmse._training._rounding import round_blend
 from vmse._training._tail import LEAST_MEAN
 from vmse._training._unseen import unseen_outputs
 
@@ -172,6 +173,7 @@ class Search:
         predictors = tuple(learner.predictor() for learner in kept)
         self.blend = Blend(predictors, shares[shares > 0], problem.loss.n_outputs)
         self.oob_outputs, self.judged_outputs = unseen_outputs(problem, self.blend, kept)
+        self.blend = round_blend(self.blend, problem, self.oob_outputs)
 
 
 def _loss_as_guide(learner: NetworkLearner) -> float:

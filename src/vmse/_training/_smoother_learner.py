@@ -109,11 +109,11 @@ class SmootherLearner:
         )
         widths = [mean_distance(leaf) for leaf in samples]
         leaf_width = max(float(np.median(widths)), 0.05 * mean_distance(mixed))
-        frequencies, amplitudes = draw_spectrum(
-            self.recipe.kernel, mixed, leaf_width, self._ridge, max(most, LEAST_FEATURES), rng
+        n_features = max(most, LEAST_FEATURES)
+        spectrum, amplitudes = draw_spectrum(
+            self.recipe.kernel, mixed, leaf_width, self._ridge, n_features, rng, mix[:-1, :-1]
         )
-        dtype = np.float64 if self._ridge < LEAST_SINGLE_RIDGE else np.float32
-        return Waves((mix @ frequencies).astype(dtype)), amplitudes
+        return Waves.of(spectrum, is_precise=self._ridge < LEAST_SINGLE_RIDGE), amplitudes
 
     def _measure(
         self, inputs: Singles, targets: Floats, weights: Floats, rng: np.random.Generator

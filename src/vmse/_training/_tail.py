@@ -18,6 +18,7 @@ from vmse._sgd import Seeds
 from vmse._table._layout import RowLayout
 from vmse._training._efforts import HELPER
 from vmse._training._problem import Problem
+from vmse._training._rounding import constrained_places, round_helper
 from vmse._wild import FEW
 
 LEAST_MEAN = 0.005  # In standard deviations. A smaller excess is left to the calibration's shift.
@@ -126,7 +127,7 @@ def _learn_odds(
     judges = rng.integers(len(learner.counts), size=units.max() + 1)
     judges[units[rows]] = learner.counts.argmin(axis=0)
     wanted = judges[units] == np.arange(len(learner.counts))[:, None]
-    networks = learner.networks
+    networks = round_helper(learner.networks, examples, constrained_places(own))
     shape = (training.n_rows, sizes.shape[1] + 1)
     return networks, _odds(average(guess(networks, training, wanted), shape, np.float64))
 

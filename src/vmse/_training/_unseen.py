@@ -11,7 +11,7 @@ from vmse._training._blend import Blend
 from vmse._training._problem import JUDGED_CELLS, Problem
 from vmse._training._protocols import Learner
 
-SOFTNESS_CELLS = 4000
+SOFTNESS_CELLS = 1000
 
 
 def unseen_outputs(
