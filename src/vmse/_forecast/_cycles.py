@@ -21,7 +21,7 @@ def idle_cycles(encoder: Encoder, problem: Problem, seed: int) -> set[Cycle]:
     if not encoder.cycles or training.n_rows > MOST_ROWS:
         return set()
     with one_blas_thread():
-        learner = plan("fast", problem).networks[0].train_alone(problem, draw_seeds(rng, 4))
+        learner = plan("fast", problem, {}).networks[0].train_alone(problem, draw_seeds(rng, 4))
 
     def losses(examples: Examples) -> Floats:
         guesses = guess(learner.networks, examples, learner.counts == 0)

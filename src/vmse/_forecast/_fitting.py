@@ -64,18 +64,19 @@ def fit_forecast(
     settings = settings._replace(verbose=False)
     timed: Ensemble | None
     if later:
-        timed, timeless = _fit_timed(history, settings), history.fit_timeless(settings, later[0])
+        timed = _fit_timed(history, settings.within(0.3))
+        timeless = history.fit_timeless(settings, later[0])
         horizons = clock.horizons(later[0].inputs)
         trials = [_try(history, timed, timeless, *later, horizons)]
     else:
         matters = _effect_of_time(history, ensemble) > NEGLIGIBLE * oob_loss
-        trials = list(_backtests(history, settings, y)) if matters else []
+        trials = list(_backtests(history, settings.within(0.4), y)) if matters else []
     if not trials:
         return held
 
     share, trend_share = _choose(loss, trials)
     if not later:
-        timed = _fit_timed(history, settings) if share else None
+        timed = _fit_timed(history, settings.within(0.3)) if share else None
         timeless = history.fit_timeless(settings) if share < 1 else None
     errors = _later(held, trials, evidence.calibration, share, trend_share, not later)
     return Forecast(
@@ -138,12 +139,14 @@ def _backtests(history: History, settings: Settings, y: NDArray[Any]) -> Iterato
         return history.take(start + np.sort(rng.choice(stop - start, n_rows, replace=False)))
 
     # Rows of one time stay together.
-    for cut in np.unique(np.searchsorted(times, times[origins])).tolist():
+    cuts = np.unique(np.searchsorted(times, times[origins])).tolist()
+    for n_done, cut in enumerate(cuts):
         stop = int(np.searchsorted(times, times[cut] + HORIZON, "right"))
         if min(cut, stop - cut) >= LEAST_ROWS:
             past, future = some(0, cut, MOST_PAST), some(cut, stop, MOST_FUTURE)
+            own = settings.within(1 / (len(cuts) - n_done))
             yield _try(
-                past, past.fit_timed(settings), past.fit_timeless(settings),
+                past, past.fit_timed(own.within(0.5)), past.fit_timeless(own),
                 history.problem.training.take(future.rows), y[future.rows],
                 future.times - times[cut - 1],
             )  # fmt: skip

@@ -1,9 +1,10 @@
 """The recipes that each effort trains, and how they are sized for a table."""
 
 from bisect import bisect
+from collections.abc import Mapping
 from dataclasses import replace
 from math import log2
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from vmse._training._folds import LEAST_FOLDS, N_TWINS
 from vmse._training._network_learner import NetworkRecipe
@@ -101,8 +102,11 @@ EFFORTS = {
 }
 
 
-def plan(effort_name: str, problem: Problem) -> Effort:
-    """An effort's recipes: wider for more data, and shortened to fit its budget of work."""
+def plan(effort_name: str, problem: Problem, given: Mapping[str, Any]) -> Effort:
+    """An effort's recipes: wider for more data, and shortened to fit its budget of work.
+
+    The settings that the user has `given` then replace those of every recipe of networks.
+    """
     effort, n_rows = EFFORTS[effort_name], problem.training.n_rows
     n_columns = len(set(problem.layout.sources.tolist()))
     recipes = [_sized(recipe, effort, problem) for recipe in effort.networks]
@@ -119,7 +123,10 @@ def plan(effort_name: str, problem: Problem) -> Effort:
         replace(recipe, max_epochs=max(2, round(share * recipe.max_epochs)))
         for recipe in recipes[: len(works)]
     ]
-    if problem.loss.n_outputs > SMOOTHED_OUTPUTS:
+    networks = [recipe.with_settings(given, by_user=True) for recipe in networks]
+    # Whoever sets up a lone recipe wants that bag, and a smoother would ignore their settings.
+    is_bespoke = len(effort.networks) == 1 and given not in ({}, {"bootstrap": False})
+    if is_bespoke or problem.loss.n_outputs > SMOOTHED_OUTPUTS:
         return effort._replace(networks=networks, smoothers=[], gaussian=None)
     return effort._replace(networks=networks)
 

@@ -13,6 +13,7 @@ from vmse._sgd import draw_seeds
 from vmse._table._layout import RowLayout
 from vmse._training._blend import Blend
 from vmse._training._features import Smoother
+from vmse._training._pacing import epoch_work
 from vmse._training._problem import Problem
 from vmse._training._protocols import RecipeReport
 from vmse._training._search import Search, Settings
@@ -42,7 +43,7 @@ class Ensemble:
 
     @classmethod
     def fit(cls, problem: Problem, settings: Settings, may_prune: bool = True) -> "Fitted":
-        search = Search(problem, settings, may_prune)
+        search = Search(problem, settings.within(1 if problem.loss.n_targets == 1 else 0.7), may_prune)
         problem, oob, refits, tail = search.problem, search.oob_outputs.copy(), [], None
         for refit, own_oob in _refit(problem, settings, search):
             refits.append(refit)
@@ -124,7 +125,7 @@ def _refit(problem: Problem, settings: Settings, first: Search) -> Iterator[tupl
     own, search, outputs = problem, first, np.arange(problem.loss.n_outputs, dtype=np.int64)
     for _ in range(MOST_REFITS):
         drowned = own.loss.drowned_outputs(own.judged, search.judged_outputs)
-        if not len(drowned):
+        if not len(drowned) or settings.deadline.work < 2 * epoch_work(own, settings.given):
             return
         outputs, loss = outputs[drowned], own.loss.for_outputs(drowned)
         gain = problem.loss.output_size / loss.output_size

@@ -88,7 +88,7 @@ class NetworkLearner:
         parts = self._starting_members(priors).split(n_parts)
         cuts = np.cumsum([len(part) for part in parts])
         self.parts = list(map(Part, parts, np.split(priors, cuts[:-1])))
-        self.epoch = 0
+        self.epoch, self._last_epoch = 0, recipe.max_epochs
         self.history: list[tuple[int, float, float]] = []  # Epoch, judged loss, training loss.
         self.loss, self.best_epoch, self.stale = np.inf, 0, 0
         self.outputs: Singles  # At the best checkpoint, for the judged rows.
@@ -133,11 +133,26 @@ class NetworkLearner:
     def progress(self) -> float:
         return self.epoch / self.recipe.max_epochs if self.parts else 1.0
 
-    def next_jobs(self) -> list[Job]:
-        left = self.recipe.max_epochs - self.epoch
+    @property
+    def _round_epochs(self) -> int:
+        left = self._last_epoch - self.epoch
         n_epochs = min(max(1, round(GROWTH * self.epoch)), max(16, self.recipe.max_epochs // 8))
+        return left if left < 1.5 * n_epochs else n_epochs
+
+    @property
+    def next_work(self) -> float:
+        n_epochs = self._round_epochs if self.parts else 0
+        return self.recipe.work(self.problem) * n_epochs / self.recipe.max_epochs
+
+    def cut_short(self, share: float) -> None:
+        """It still trains one epoch, so as to have something to offer."""
+        self._last_epoch = max(self.epoch + int(share * self._round_epochs), 1)
+        if self.epoch >= self._last_epoch:
+            self.parts = []
+
+    def next_jobs(self) -> list[Job]:
         rate = self.recipe.learning_rate * self.problem.loss.rate_factor
-        rates = np.full(left if left < 1.5 * n_epochs else n_epochs, rate)
+        rates = np.full(self._round_epochs, rate)
         job = partial(advance, rule=self.rule, rates=rates, terms=self.terms, recipe=self.recipe)
         return [partial(job, part=part) for part in self.parts]
 
@@ -201,7 +216,7 @@ class NetworkLearner:
 
     def _goes_on(self, best_loss: float) -> bool:
         epoch = self.epoch
-        if epoch >= self.recipe.max_epochs:
+        if epoch >= self._last_epoch:
             return False
         # Where only interactions matter, the loss stays flat for a while before it falls.
         is_early = epoch < PLATEAU_EPOCHS and epoch * self.problem.training.n_rows < PLATEAU_STEPS

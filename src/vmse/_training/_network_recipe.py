@@ -58,4 +58,4 @@ class NetworkSettings:
     def work(self, problem: Problem) -> float:
         """Multiply-adds for all of its epochs, with each layer's delay counted in like units."""
         step = self.architecture(problem).cost + 700 * len(self.hidden_layer_sizes)
-        return step * problem.training.n_rows * (self.n_estimators - 1) * self.max_epochs
+        return step * problem.training.n_rows * max(self.n_estimators - 1, 1) * self.max_epochs

@@ -74,6 +74,13 @@ class Learner(Trainee, Protocol):
     def consider_stopping(self, best_loss: float) -> None:
         """Called after each round, with the least loss of any learner."""
 
+    @property
+    def next_work(self) -> float:
+        """The multiply-adds of its next round."""
+
+    def cut_short(self, share: float) -> None:
+        """There is time for only this share of its next round, and for nothing after that."""
+
     def oob_outputs(self, rows: Selection) -> Singles:
         """For these training rows, from members that did not see them."""
 
@@ -90,6 +97,9 @@ class Recipe(Protocol):
 
     def with_settings(self, settings: Mapping[str, Any], by_user: bool = False) -> Self:
         """With those of the estimator's parameters that apply to this kind of member."""
+
+    def work(self, problem: Problem) -> float:
+        """Multiply-adds, or their like in time, if nothing stops early."""
 
     def start(
         self, problem: Problem, seeds: Seeds, n_workers: int, earlier: Sequence[Any] = ()

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +12,10 @@ from vmse._networks import Singles
 from vmse._parallel import Workers, one_blas_thread
 from vmse._sgd import Seeds, draw_seeds
 from vmse._training._blend import Blend, choose_shares
+from vmse._training._deadline import Deadline
+from vmse._training._pacing import Pacer, smoothing_work, trim
 from vmse._training._efforts import Effort, plan
-from vmse._training._network_learner import NetworkLearner, NetworkRecipe
+from vmse._training._network_learner import NetworkLearner
 from vmse._training._problem import Problem
 from vmse._training._protocols import Learner, Recipe, RecipeReport
 from vmse._training._pruning import choose_columns, narrow_problem
@@ -43,7 +46,12 @@ class Settings(NamedTuple):
     seed: int
     n_jobs: int | None
     verbose: bool
+    deadline: Deadline = Deadline()
     smooths: bool = True  # Whether the blend may hold smoothers.
+
+    def within(self, share: float) -> Self:
+        """For a step that may take this share of the time that is left."""
+        return self._replace(deadline=self.deadline.share(share))
 
 
 class Search:
@@ -63,7 +71,7 @@ class Search:
             draw_seeds(int(root), settings.given.get("n_estimators", 0) + 32)
             for root in draw_seeds(settings.seed, 99)
         )
-        effort = plan(settings.effort, problem)
+        effort = trim(plan(settings.effort, problem, settings.given), problem, settings.deadline)
         self._n_planned = len(effort.networks) + len(effort.smoothers)
         bar: Any = _progress_bar() if settings.verbose else nullcontext()
         with bar as self._bar, one_blas_thread():
@@ -81,17 +89,20 @@ class Search:
 
     def _train_networks(self, effort: Effort) -> list[NetworkLearner]:
         """The first of them is the best guide to what each column does."""
-        given = self._settings.given
-        recipes = [recipe.with_settings(given, by_user=True) for recipe in effort.networks]
-        learners = self._train([recipe for recipe in recipes if not recipe.needs_scout])
-        learners += self._train([recipe for recipe in recipes if recipe.needs_scout], learners)
+        given, problem, deadline = self._settings.given, self.problem, self._settings.deadline
+        deadline = deadline.sparing(smoothing_work(effort, problem, deadline))
+        first = [recipe for recipe in effort.networks if not recipe.needs_scout]
+        later = [recipe for recipe in effort.networks if recipe.needs_scout]
+        share = sum(x.work(problem) for x in first) / sum(x.work(problem) for x in effort.networks)
+        learners = self._train(first, [], deadline.share(share))
+        learners += self._train(later, learners, deadline)
         if given.get("learning_rate", 0) > SAFE_RATE:
-            self._check_rate(effort.networks[0], next(self._seeds), given)
+            self._check_rate(learners, next(self._seeds))
         is_quiet = self.problem.loss.can_be_exact and self._unexplained() < LOW_NOISE
         if effort.gaussian and is_quiet and "nu" not in given:
             best = min(learners, key=_loss_as_guide).recipe
             trial = best.with_settings({"name": f"{best.name} with nu", "nu": TRIAL_NU})
-            learners += self._train([trial], learners)
+            learners += self._train([trial], learners, deadline.share(0.5))
         return sorted(learners, key=_loss_as_guide)
 
     def _prune(self, networks: list[NetworkLearner]) -> None:
@@ -122,35 +133,47 @@ class Search:
         may_be_smooth = self._unexplained() < SOME_NOISE or self.problem.training.n_rows <= FEW_ROWS
         if effort.gaussian and self.problem.loss.can_be_exact and may_be_smooth:
             recipes.append(effort.gaussian)
-        self._train(recipes, networks)
+        deadline = self._settings.deadline
+        kept: list[Recipe] = []
+        for recipe in recipes:
+            if sum(own.work(self.problem) for own in [*kept, recipe]) < deadline.work:
+                kept.append(recipe)
+        self._train(kept, networks, deadline)
 
-    def _check_rate(self, recipe: NetworkRecipe, seeds: Seeds, given: Mapping[str, Any]) -> None:
+    def _check_rate(self, learners: list[NetworkLearner], seeds: Seeds) -> None:
         """Dead networks look like a table with nothing to learn, until a safe rate is tried."""
-        control = recipe.with_settings({**given, "learning_rate": recipe.learning_rate})
+        recipe = learners[0].recipe
+        safe_rate = plan(self._settings.effort, self.problem, {}).networks[0].learning_rate
+        # Under a time limit, it gets no more epochs than the others had.
+        most = max(x.epoch for x in learners) if self._settings.deadline.is_set else recipe.max_epochs
+        control = recipe.with_settings({"learning_rate": safe_rate, "max_epochs": most})
         safe_loss = control.train_alone(self.problem, seeds).loss
         baseline = self.problem.loss.baseline_loss
         lost = min(learner.loss for learner in self._learners) - safe_loss
         if lost > max(MOST_LOST * (baseline - safe_loss), LUCK * baseline):
             raise ValueError(
-                f"learning_rate={given['learning_rate']} is too high: it kills the networks, whose "
+                f"learning_rate={recipe.learning_rate} is too high: it kills the networks, whose "
                 f"loss is {safe_loss + lost:.3g} against {safe_loss:.3g} at "
-                f"{recipe.learning_rate}. Use a lower value."
+                f"{safe_rate}. Use a lower value."
             )
 
-    def _train(self, recipes: Sequence[Recipe], earlier: Sequence[Any] = ()) -> list[Any]:
+    def _train(self, recipes: Sequence[Recipe], earlier: Sequence[Any], deadline: Deadline) -> list[Any]:
+        if earlier and not deadline.work:
+            return []
         learners = [
             recipe.start(self.problem, next(self._seeds), self._workers.count, earlier)
             for recipe in recipes
         ]
         self._learners += learners
-        self._workers.train(learners, self._review)
+        self._workers.train(learners, partial(self._review, Pacer(learners, deadline)))
         return learners
 
-    def _review(self) -> None:
+    def _review(self, pacer: Pacer) -> None:
         ready = [learner for learner in self._learners if learner.loss < np.inf]
         for learner in ready:
             learner.consider_stopping(min(other.loss for other in ready))
         self._show_progress(ready)
+        pacer.before_round()
 
     def _show_progress(self, ready: list[Learner]) -> None:
         if self._bar is not None:

@@ -26,12 +26,14 @@ from vmse._widths import tune_widths
 
 MOST_COLUMNS, N_GUIDES = 24, 3
 MOST_WEIGHTS = 2**21
+SLOW_TRIALS = 0.5  # Later leaves need no search for a ridge, and take this share of the time.
 LEAST_FEATURES = 512
 FEATURES_A_ROW = 24  # Of a leaf. More add little but cost.
 TRIAL_LEAVES, MEASURED_LEAVES = 2, 9
 LEAST_SHARE = 0.1  # Of a blend with the networks, on the trial leaves.
 TUNED_LEAD = 0.9  # With tuned widths, it counts only below this share of the networks' loss.
 WHITENING_FLOOR = 0.01
+N_TRIALS, WORK_A_FEATURE, TUNING_WORK = 16, 30, 20_000  # For estimates of time.
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,20 @@ class SmootherRecipe:
 
     def with_settings(self, settings: Mapping[str, Any], by_user: bool = False) -> Self:
         return self
+
+    def depth(self, n_rows: int) -> int:
+        return max(ceil(log2(min(n_rows / self.leaf_rows, self.most_leaves))), 0)
+
+    def work(self, problem: Problem) -> float:
+        n_rows = problem.training.n_rows
+        n_leaves = 1 << self.depth(n_rows)
+        size = min(n_rows / n_leaves, self.leaf_rows)
+        n_features = min(self.n_features, FEATURES_A_ROW * size)
+        solving = size**2 * (n_leaves * (n_features + size) + N_TRIALS * size) / 4
+        evaluating = n_rows * n_features * WORK_A_FEATURE
+        if self.kernel == "gaussian":  # In float64, and after tuning its widths.
+            return 4 * (solving + evaluating) + TUNING_WORK * min(n_rows, 1000) ** 2
+        return solving + evaluating
 
     def start(
         self, problem: Problem, seeds: Seeds, n_workers: int, earlier: Sequence[NetworkLearner] = ()
@@ -69,7 +85,7 @@ class SmootherLearner:
         self.problem, self.recipe = problem, recipe
         self._guides = sorted(earlier, key=lambda x: not x.recipe.hidden_layer_sizes)[:N_GUIDES]
         training = problem.training
-        depth = max(ceil(log2(min(training.n_rows / recipe.leaf_rows, recipe.most_leaves))), 0)
+        depth = recipe.depth(training.n_rows)
         rows = _draw_rows(problem, recipe.leaf_rows << depth, rng)
         inputs, targets = training.inputs[rows], problem.loss.departures(training.targets[rows])
         weights = training.row_weights[rows]
@@ -137,9 +153,21 @@ class SmootherLearner:
     def progress(self) -> float:
         return 1 - len(self._waiting) / len(self._rows)
 
+    @property
+    def _next_leaves(self) -> list[int]:
+        return self._waiting if self._solutions else self._waiting[:TRIAL_LEAVES]
+
+    @property
+    def next_work(self) -> float:
+        return self.recipe.work(self.problem) * len(self._next_leaves) / len(self._rows)
+
+    def cut_short(self, share: float) -> None:
+        """Without all its leaves, it has nothing to offer."""
+        if share < SLOW_TRIALS * bool(self._solutions):
+            self._waiting = []
+
     def next_jobs(self) -> list[Job]:
         is_trial = not self._solutions
-        self._sent = self._waiting[:TRIAL_LEAVES] if is_trial else self._waiting
         job = partial(
             solve_leaf,
             waves=self._waves,
@@ -147,11 +175,11 @@ class SmootherLearner:
             ridge=self._ridge,
             boldness=self.recipe.boldness if is_trial else None,
         )
-        return [partial(job, leaf=self._leaves[k]) for k in self._sent]
+        return [partial(job, leaf=self._leaves[k]) for k in self._next_leaves]
 
     def record(self, results: list[Solution]) -> None:
         is_trial = not self._solutions
-        self._solutions |= zip(self._sent, results, strict=True)
+        self._solutions |= zip(self._next_leaves, results, strict=True)
         self._waiting = self._waiting[len(results) :]
         rows = np.concatenate([self._rows[k] for k in self._solutions])
         left_out = np.concatenate([solution.left_out for solution in self._solutions.values()])
