@@ -140,7 +140,7 @@ def test_refocusing_shrinks_columns_as_a_group_lasso_and_slows_idle_ones():
 @pytest.mark.parametrize("effort", _efforts.EFFORTS)
 def test_a_plan_widens_with_the_rows_while_its_work_grows_more_slowly(effort):
     problems = [make_problem(np.tile(X, (n, 1)), np.tile(y, n)) for n in (5, 50)]
-    small, large = (_efforts.plan(effort, problem).networks for problem in problems)
+    small, large = (_efforts.plan(effort, problem, {}).networks for problem in problems)
     works = [sum(r.work(p) for r in plan) for plan, p in zip((small, large), problems, strict=True)]
     assert works[0] < works[1] < 7 * works[0]
     assert large[0].hidden_layer_sizes >= small[0].hidden_layer_sizes

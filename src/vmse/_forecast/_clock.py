@@ -51,7 +51,7 @@ class Clock:
                 is_sorted = max(np.mean(steps >= 0), np.mean(steps <= 0)) >= IN_ORDER
                 clock = cls(int(place), float(np.float32(least)), float(np.float32(most)))
                 found.append((not is_sorted, unit * deviation, clock))
-        if not found:
+        if not found or layout.n_sparse:
             return None
         clock = min(found, key=lambda entry: entry[:2])[2]
         return None if layout.sources[clock.place] in problem.directions else clock

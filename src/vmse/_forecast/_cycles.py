@@ -30,7 +30,7 @@ def idle_cycles(encoder: Encoder, problem: Problem, seed: int) -> set[Cycle]:
 
     def rises(numbers: list[int]) -> Floats:
         places = np.flatnonzero(np.isin(encoder.layout.numbers, numbers))
-        shuffled = Examples.of(training.inputs)
+        shuffled = Examples.of(training.inputs, sparse=training.sparse)
         shuffled.inputs[:, places] = rng.permutation(training.inputs[:, places])
         return training.row_weights * (losses(shuffled) - usual)
 

@@ -60,4 +60,4 @@ def _convert(examples: Examples, basis: Basis) -> Examples:
     converted.targets[:] = examples.targets
     for rows in gen_batches(examples.n_rows, BLOCK_ROWS):
         converted.inputs[rows] = basis.inputs(examples.inputs[rows])
-    return converted
+    return replace(converted, sparse=examples.sparse)

@@ -10,6 +10,7 @@ from vmse._training._folds import LEAST_FOLDS, N_TWINS
 from vmse._training._network_learner import NetworkRecipe
 from vmse._training._problem import Problem
 from vmse._training._smoother_learner import SmootherRecipe
+from vmse._training._sparse_efforts import SPARSE_RECIPES
 from vmse._training._whitening import Whitening
 
 BASE_WIDTH = 32
@@ -108,6 +109,9 @@ def plan(effort_name: str, problem: Problem, given: Mapping[str, Any]) -> Effort
     The settings that the user has `given` then replace those of every recipe of networks.
     """
     effort, n_rows = EFFORTS[effort_name], problem.training.n_rows
+    if problem.layout.n_sparse:
+        recipes = SPARSE_RECIPES[effort_name]
+        effort = effort._replace(networks=recipes, smoothers=[], gaussian=None, widest=BASE_WIDTH)
     n_columns = len(set(problem.layout.sources.tolist()))
     recipes = [_sized(recipe, effort, problem) for recipe in effort.networks]
     # Work grows more slowly than the table, since a large one needs fewer epochs.

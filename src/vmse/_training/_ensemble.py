@@ -43,7 +43,9 @@ class Ensemble:
 
     @classmethod
     def fit(cls, problem: Problem, settings: Settings, may_prune: bool = True) -> "Fitted":
-        search = Search(problem, settings.within(1 if problem.loss.n_targets == 1 else 0.7), may_prune)
+        search = Search(
+            problem, settings.within(1 if problem.loss.n_targets == 1 else 0.7), may_prune
+        )
         problem, oob, refits, tail = search.problem, search.oob_outputs.copy(), [], None
         for refit, own_oob in _refit(problem, settings, search):
             refits.append(refit)
@@ -137,4 +139,5 @@ def _refit(problem: Problem, settings: Settings, first: Search) -> Iterator[tupl
 
 
 def _with_outputs(examples: Examples, outputs: NDArray[np.int64], gain: float) -> Examples:
-    return Examples.of(examples.inputs, examples.targets[:, outputs] / gain, examples.weights)
+    targets = examples.targets[:, outputs] / gain
+    return Examples.of(examples.inputs, targets, examples.weights, examples.sparse)

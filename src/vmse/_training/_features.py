@@ -91,7 +91,10 @@ class Tree:
             places = np.zeros(len(own))
             if len(own):
                 # A random mix of the long axes breaks ties, and varies the cuts between smoothers.
-                centred, axis = own - np.ones(len(own)) @ own / len(own), rng.normal(size=len(cut) - 1)
+                centred, axis = (
+                    own - np.ones(len(own)) @ own / len(own),
+                    rng.normal(size=len(cut) - 1),
+                )
                 for _ in range(3):
                     axis = centred @ axis @ centred
                     axis /= (axis @ axis) ** 0.5 + 1e-300

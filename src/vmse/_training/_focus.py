@@ -79,6 +79,7 @@ class Terms:
 
     def relevance(self, first_layer: Singles) -> Floats:
         """Roughly the variance that each column gives the first layer: (members, columns)."""
+        first_layer = first_layer[:, : self.n_rows.sum()]  # Sparse inputs are no terms.
         row_squares = np.einsum("mrh,mrh->mr", first_layer, first_layer)
         term_squares = np.add.reduceat(row_squares, np.cumsum(self.n_rows) - self.n_rows, axis=1)
         shares = term_squares * (self.variances / self.n_rows)
@@ -92,7 +93,8 @@ class Terms:
         sizes = np.sqrt(self.relevance(block.of(averaged)))
         if pull:
             kept = np.maximum(1 - pull / sizes, LEAST_KEPT).astype(np.float32)
-            block.of(members.weights)[:] *= kept[:, np.repeat(self.columns, self.n_rows), None]
+            columns = np.repeat(self.columns, self.n_rows)
+            block.of(members.weights)[:, : len(columns)] *= kept[:, columns, None]
         typical = np.sqrt(np.mean(sizes**2, axis=1, keepdims=True))
         boosts = np.minimum((sizes / typical) ** focus, LARGEST_BOOST)
         return replace(members, term_rates=self.rates(priors * boosts))

@@ -71,7 +71,7 @@ class Ramped:
             np.isin(_first_layer_places(architecture), self.silenced),
             self.unordered.repeat(self.layout.category_rows),
         )
-        architecture.coefs(bounds)[0][:, is_silent] = 0
+        architecture.coefs(bounds)[0][:, np.flatnonzero(is_silent)] = 0
         return bounds
 
     def fold(self, networks: Networks, architecture: Architecture) -> Networks:

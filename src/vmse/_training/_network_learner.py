@@ -27,6 +27,7 @@ from vmse._training._protocols import RecipeReport
 from vmse._training._pruning import narrow_networks
 from vmse._training._screening import screen
 from vmse._training._shuffling import importances, sensitivities
+from vmse._training._sparse import ALL_SPARSE, merge_if_linear
 from vmse._training._whitening import Whitening
 
 GROWTH = 0.4  # An early round is this share of the epochs before it.
@@ -120,6 +121,7 @@ class NetworkLearner:
                 low, high
             )
         members.term_rates[:] = terms.rates(priors)
+        self.recipe.sparse.set_rates(members, self.problem.training, self.problem.loss)
         dense = architecture.coefs(members.weights)[0][:, : architecture.n_dense]
         dense *= np.minimum(priors, 1)[:, terms.columns[: architecture.n_dense], None] ** 0.5
         architecture.intercepts(members.weights)[-1][:] = self.problem.loss.baseline
@@ -242,8 +244,8 @@ class NetworkLearner:
         return self.problem.loss.unlink(means)
 
     def predictor(self) -> Networks | LogPooled:
-        floor = self.problem.loss.floor
-        return self.networks if floor is None else LogPooled(self.networks, floor)
+        floor, networks = self.problem.loss.floor, merge_if_linear(self.networks)
+        return networks if floor is None else LogPooled(networks, floor)
 
     def narrow(self, problem: Problem) -> None:
         """Drops the columns that `problem` lacks. Its outputs stay those that chose nothing."""
@@ -293,6 +295,7 @@ class NetworkLearner:
     def importances(self, n_passes: float) -> dict[int, float]:
         """For the most relevant columns, the loss that shuffling each adds on unseen rows."""
         columns = self._most_relevant(max(LEAST_RANKED, int(n_passes / PASSES_A_COLUMN)))
+        columns += [ALL_SPARSE] * bool(self.architecture.n_sparse)
         losses = importances(self.problem, self.networks, self.counts, columns, n_passes)
         return dict(zip(columns, losses.tolist(), strict=True))
 
@@ -320,6 +323,7 @@ def _rule(
     return Rule(
         lam=recipe.lam,
         category_dropout=recipe.category_dropout,
+        sparse_limit=recipe.sparse.limit,
         unit_dropout=recipe.unit_dropout if recipe.hidden_layer_sizes else 0.0,
         sigma=sigmas if sigmas.any() else None,
         noise_sources=sources.astype(np.int32),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from vmse._networks import Architecture, Floats
 from vmse._training._basis import BasisKind
 from vmse._training._problem import Problem
+from vmse._training._sparse import USUAL_SPARSE, SparseSettings
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,7 @@ class NetworkSettings:
     # Factors on the hats' gain without and with evidence of detail, if earlier networks give any.
     detail_gains: tuple[float, float] | None = None
     inheritance: float = 0.0  # A column's rate follows the scout's use of it, to this power.
+    sparse: SparseSettings = USUAL_SPARSE
     bootstrap: bool = False
     nu: float = 0.0
     sigma: float | Floats = 0.0  # In standard deviations of each column.
@@ -43,7 +45,7 @@ class NetworkSettings:
         return bool(self.detail_gains or self.inheritance)
 
     def architecture(self, problem: Problem) -> Architecture:
-        layout = problem.layout
+        layout, (width, *_) = problem.layout, (*self.hidden_layer_sizes, problem.loss.n_outputs)
         return Architecture(
             layout.n_dense,
             self.hidden_layer_sizes,
@@ -53,6 +55,7 @@ class NetworkSettings:
             layout.hat_columns(self.hat_levels),
             len(layout.category_rows),
             int(layout.category_rows.sum()),
+            n_sparse=self.sparse.count_inputs(layout, width),
         )
 
     def work(self, problem: Problem) -> float:

@@ -12,6 +12,7 @@ from sklearn.utils import gen_batches
 
 from vmse._networks import Examples, Floats, Singles
 from vmse._table._layout import RowLayout
+from vmse._training._sparse import sparse_chances, sparse_hashes
 from vmse._wild import FEW
 
 UNLIKELY = 0.05  # A row that chance would give less often than this repeats only as a copy.
@@ -39,6 +40,8 @@ def find_observations(
 ) -> Observations | None:
     """None if each row is one observation. `tallies` are the weights on the user's own scale."""
     input_hashes = _hashes(examples.inputs)
+    if examples.sparse is not None:
+        input_hashes += sparse_hashes(examples.sparse)
     if np.diff(np.sort(input_hashes)).all():
         return None
     target_hashes = _hashes(examples.targets)
@@ -93,8 +96,8 @@ def _chances(
     fine = np.flatnonzero(layout.hat_levels >= FINE_HAT_LEVELS)
     fine = fine[np.unique(layout.sources[fine], return_index=True)[1]]  # A date has several.
     sample = np.sort(examples.inputs[rows[:SAMPLE_ROWS]].T)  # Rows come in order of their hash.
-    rows = rows[wanted]
-    chances = np.ones(len(rows))
+    sparse, rows = examples.sparse_rows(rows), rows[wanted]
+    chances = np.ones(len(rows)) if sparse is None else sparse_chances(sparse)[wanted]
     for place in (*places, *fine):
         column, values = sample[place], examples.inputs[rows, place]
         n_equal = np.searchsorted(column, values, "right") - np.searchsorted(column, values)

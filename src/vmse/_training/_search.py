@@ -13,9 +13,9 @@ from vmse._parallel import Workers, one_blas_thread
 from vmse._sgd import Seeds, draw_seeds
 from vmse._training._blend import Blend, choose_shares
 from vmse._training._deadline import Deadline
-from vmse._training._pacing import Pacer, smoothing_work, trim
 from vmse._training._efforts import Effort, plan
 from vmse._training._network_learner import NetworkLearner
+from vmse._training._pacing import Pacer, smoothing_work, trim
 from vmse._training._problem import Problem
 from vmse._training._protocols import Learner, Recipe, RecipeReport
 from vmse._training._pruning import choose_columns, narrow_problem
@@ -77,7 +77,7 @@ class Search:
         with bar as self._bar, one_blas_thread():
             with Workers(settings.n_jobs, problem) as self._workers:
                 networks = self._train_networks(effort)
-                if may_prune:
+                if may_prune and not problem.layout.n_sparse:
                     self._prune(networks)
                 self._train_smoothers(effort, networks)
             n_steps = problem.training.n_rows * sum(x.epoch * len(x.seeds) for x in networks)
@@ -145,7 +145,9 @@ class Search:
         recipe = learners[0].recipe
         safe_rate = plan(self._settings.effort, self.problem, {}).networks[0].learning_rate
         # Under a time limit, it gets no more epochs than the others had.
-        most = max(x.epoch for x in learners) if self._settings.deadline.is_set else recipe.max_epochs
+        most = (
+            max(x.epoch for x in learners) if self._settings.deadline.is_set else recipe.max_epochs
+        )
         control = recipe.with_settings({"learning_rate": safe_rate, "max_epochs": most})
         safe_loss = control.train_alone(self.problem, seeds).loss
         baseline = self.problem.loss.baseline_loss
@@ -157,7 +159,9 @@ class Search:
                 f"{safe_rate}. Use a lower value."
             )
 
-    def _train(self, recipes: Sequence[Recipe], earlier: Sequence[Any], deadline: Deadline) -> list[Any]:
+    def _train(
+        self, recipes: Sequence[Recipe], earlier: Sequence[Any], deadline: Deadline
+    ) -> list[Any]:
         if earlier and not deadline.work:
             return []
         learners = [

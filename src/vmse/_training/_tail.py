@@ -118,7 +118,7 @@ def _learn_odds(
     labels = np.append(np.zeros_like(ordinary), sides + 1)[:, None]
     rows = np.append(ordinary, rows)
     units = np.arange(training.n_rows) if problem.groups is None else problem.groups
-    examples = Examples.of(training.inputs[rows], labels, pulls)
+    examples = Examples.of(training.inputs[rows], labels, pulls, training.sparse_rows(rows))
     groups = np.unique(units[rows], return_inverse=True)[1]
     loss = CrossEntropy(labels, pulls)
     own = Problem(problem.layout, loss, examples, groups, None, problem.directions, (0, *signs))
