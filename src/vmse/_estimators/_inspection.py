@@ -51,6 +51,7 @@ class Inspection:
         True
         """
         model = self._fitted
+        model.encoder.refuse_sparse("explain")
         table = read_columns(self, model.encoder.names, X)
         if background is not None:
             try:
@@ -90,5 +91,6 @@ class Inspection:
         array([[ 1., -3.]])
         """
         model = self._fitted
+        model.encoder.refuse_sparse("predict_gradient")
         slopes = differentiate(model, read_columns(self, model.encoder.names, X), self.n_jobs)
         return slopes[:, 0] if self.oob_prediction_.ndim == 1 else slopes

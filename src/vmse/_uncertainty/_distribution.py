@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 from scipy.special import ndtri
 
 from vmse._losses import NumberCalibration
@@ -53,8 +54,8 @@ class Distribution:
         validation, examples = evidence.validation, evidence.problem.judged
         if validation and len(validation.rows) >= ENOUGH_ROWS:
             validation = _at_most(validation, max(MOST_CELLS // n_outputs, 2000), rng)
-            inputs = examples.inputs[validation.rows]
-            return fitted._set_by(validation, inputs, fitted._errors_of(validation, rng), rng)
+            own, found = examples.take(validation.rows), fitted._errors_of(validation, rng)
+            return fitted._set_by(validation, own.inputs, found, rng, own.sparse)
         return fitted
 
     def for_later(self, later: Later) -> Self:
@@ -78,11 +79,16 @@ class Distribution:
         return np.transpose([e.errors_of(unseen.output(j), rng) for j, e in enumerate(self.errors)])
 
     def _set_by(
-        self, unseen: Unseen, inputs: Singles, found: Floats, rng: np.random.Generator
+        self,
+        unseen: Unseen,
+        inputs: Singles,
+        found: Floats,
+        rng: np.random.Generator,
+        sparse: csr_array | None = None,
     ) -> Self:
         """With the lines and the corrections of these rows, whose errors are `found`."""
         errors = []
-        for j, probabilities in enumerate(self._probabilities(inputs, unseen.predictions)):
+        for j, probabilities in enumerate(self._probabilities(inputs, sparse, unseen.predictions)):
             rows = unseen.output(j)
             own = self.errors[j].with_line_of(rows, found[:, j])
             errors.append(own.corrected(rows, own.line.levels_of(found[:, j]), probabilities, rng))
@@ -100,15 +106,21 @@ class Distribution:
             and self.reach.suits(layout)
         )
 
-    def _probabilities(self, inputs: Singles, predictions: Floats) -> list[Floats]:
+    def _probabilities(
+        self, inputs: Singles, sparse: csr_array | None, predictions: Floats
+    ) -> list[Floats]:
         """For each output, (rows, outcomes)."""
         if not self.shapes:
             return [np.tile(errors.prior, (len(inputs), 1)) for errors in self.errors]
         rows = np.arange(len(inputs), dtype=np.int32)
         if len(self.shapes) < len(self.errors):
-            return [self.shapes[0].predict(examples_of(inputs), rows)] * len(self.errors)
+            return [self.shapes[0].predict(examples_of(inputs).beside(sparse), rows)] * len(
+                self.errors
+            )
         return [
-            self.shapes[j].predict(errors.with_ranks(inputs, predictions[:, j]), rows)
+            self.shapes[j].predict(
+                errors.with_ranks(inputs, predictions[:, j]).beside(sparse), rows
+            )
             for j, errors in enumerate(self.errors)
         ]
 
@@ -119,6 +131,7 @@ class Distribution:
         scale: NumberCalibration,
         levels: Floats,
         horizons: Floats | None = None,
+        sparse: csr_array | None = None,
     ) -> Floats:
         """(rows, outputs, levels). `horizons` are for rows outside the training period."""
         predictions, scores = scale.apply(outputs), ndtri(levels)
@@ -128,7 +141,9 @@ class Distribution:
         own_levels = [errors.correction.at(levels) for errors in self.errors]
         for start in range(0, len(inputs), BLOCK_ROWS):
             rows = slice(start, start + BLOCK_ROWS)
-            for j, probabilities in enumerate(self._probabilities(inputs[rows], predictions[rows])):
+            entries = None if sparse is None else sparse[rows]
+            shapes = self._probabilities(inputs[rows], entries, predictions[rows])
+            for j, probabilities in enumerate(shapes):
                 self.errors[j].inverse.fill(
                     probabilities, predictions[rows, j], stretches[rows], doubts[rows, j],
                     own_levels[j], scores, scale.bounds[0, j], scale.bounds[1, j], out[rows, j],
@@ -186,6 +201,7 @@ def _with_shapes(
     size = size._replace(n_steps=size.n_steps // n_shapes)
     layout, inputs = with_prediction(problem.layout), problem.training.inputs[unseen.rows]
     weights = None if problem.training.weights is None else unseen.weights
+    sparse = problem.training.sparse_rows(unseen.rows)
     seeds = draw_seeds(rng, size.n_members)
     shapes, corrected = [], []
     for j, own in enumerate(errors):
@@ -195,7 +211,7 @@ def _with_shapes(
             else:
                 rows = np.arange(len(levels))
                 examples, taught = examples_of(inputs, 1), levels[rows, rows % len(errors)]
-            examples = replace(examples, weights=weights)
+            examples = replace(examples, weights=weights, sparse=sparse)
             examples.targets[:, 0] = own.outcomes(taught)
             networks, probabilities = learn_shapes(
                 examples, layout, groups, own.prior, size, seeds, settings.n_jobs

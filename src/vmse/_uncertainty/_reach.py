@@ -50,7 +50,8 @@ class Reach:
         if not len(places):
             return cls(places, np.zeros(0), np.zeros((1, 0, 2)))
         rng = np.random.default_rng(0)
-        probed = inputs[rng.choice(len(inputs), min(len(inputs), PROBE_ROWS), replace=False)]
+        rows = rng.choice(len(inputs), min(len(inputs), PROBE_ROWS), replace=False)
+        probed = problem.training.take(rows)
         slopes = np.hypot(_slopes(ensemble, layout, probed, places), LEAST_SLOPE * typical_error)
         if len(inputs) > SAMPLE_ROWS:
             extremes = [end(inputs[:, place]) for place in scores for end in (np.argmin, np.argmax)]
@@ -70,10 +71,10 @@ class Reach:
 
 
 def _slopes(
-    ensemble: Ensemble, layout: RowLayout, inputs: Singles, places: NDArray[np.int64]
+    ensemble: Ensemble, layout: RowLayout, probed: Examples, places: NDArray[np.int64]
 ) -> Floats:
     """Gives each row a near neighbour's value in one column. A wide table's go several at once."""
-    n_rows, columns = len(inputs), np.arange(inputs.shape[1])
+    inputs, n_rows, columns = probed.inputs, probed.n_rows, np.arange(len(layout.sources))
     keys = np.append(layout.numbers, -1 - np.arange(len(layout.category_rows)))
     is_probed = keys[places, None] == keys  # A number's rank and flag move with its score.
     order = np.argsort(inputs[:, places[is_probed.argmax(axis=0)]], axis=0, kind="stable")
@@ -85,7 +86,8 @@ def _slopes(
     probes = np.arange(len(places)) % MOST_PROBES
     is_moved = np.zeros((probes.max() + 2, len(keys)), bool)  # The last probe moves nothing.
     is_moved[probes[is_probed.argmax(axis=0)], columns] = is_probed.any(axis=0)
-    trials = Examples.of(np.where(is_moved[:, None], moved, inputs).reshape(-1, len(keys)))
+    trials = probed.take(np.tile(np.arange(n_rows), len(is_moved)))
+    trials.inputs[:] = np.where(is_moved[:, None], moved, inputs).reshape(-1, len(keys))
     outputs = ensemble.predict(trials, np.arange(trials.n_rows, dtype=np.int32))
     outputs = outputs.reshape(len(is_moved), n_rows, -1)
     rises = np.square(outputs[:-1] - outputs[-1]).mean(axis=2).sum(axis=1)

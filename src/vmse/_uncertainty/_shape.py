@@ -14,6 +14,7 @@ from vmse._parallel import Workers
 from vmse._sgd import Members, Rule, Schedule, Seeds, fan_in_limits
 from vmse._table._layout import RowLayout
 from vmse._training._folds import draw_folds
+from vmse._training._sparse import SparseSettings
 from vmse._uncertainty._line import effective_rows
 
 # The bins, by the levels of all rows' errors. One more outcome may follow: the target's mass.
@@ -23,6 +24,7 @@ RATE, CATEGORY_DROPOUT = 0.025, 0.1
 BOLDER = 1.2  # A bag bears out more than the one member that has not seen a row.
 DEGREE = 4
 PREDICTION_HATS = 3
+SPARSE = SparseSettings(gain=20, rare_boost=-0.25, most_weights=2**14)
 
 
 class Size(NamedTuple):
@@ -50,6 +52,7 @@ def with_prediction(layout: RowLayout) -> RowLayout:
         np.append(layout.hat_levels.max(initial=PREDICTION_HATS), layout.hat_levels),
         layout.category_rows,
         np.append(-1, layout.numbers),
+        layout.n_sparse,
     )
 
 
@@ -74,14 +77,18 @@ def learn_shapes(
     architecture = Architecture(
         layout.n_dense, (size.n_units,), len(prior), "relu", "softmax",
         layout.hat_columns(size.hat_levels), len(layout.category_rows),
-        int(layout.category_rows.sum()),
+        int(layout.category_rows.sum()), n_sparse=SPARSE.count_inputs(layout, size.n_units),
     )  # fmt: skip
     counts = draw_folds(seeds, labels.astype(np.int16), groups)
     members = _starting_members(architecture, layout, seeds, counts, prior)
+    SPARSE.set_rates(members, examples)
     n_epochs = int(np.clip(round(size.n_steps / n_rows), 2, size.most_epochs))
     rounds = [(np.full(n, RATE), late) for n, late in _halves(n_epochs)]
     snapshot_steps = max(32, min(n_rows // 16, 512), 8 * architecture.n_stored // architecture.cost)
-    rule = Rule(damping=1.0, snapshot_steps=snapshot_steps, category_dropout=CATEGORY_DROPOUT)
+    rule = Rule(
+        damping=1.0, snapshot_steps=snapshot_steps, category_dropout=CATEGORY_DROPOUT,
+        sparse_limit=SPARSE.limit,
+    )  # fmt: skip
     with Workers(n_jobs, examples, local=True) as workers:
         schedule = Schedule(members, rule, rounds, workers.count)
         workers.train([schedule])
