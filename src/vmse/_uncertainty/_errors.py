@@ -97,7 +97,16 @@ class Errors:
     def corrected(
         self, unseen: Unseen, levels: Floats, probabilities: Floats, rng: np.random.Generator
     ) -> Self:
-        """`levels` are the rows' own on the line, where NaN may stand for the mass."""
+        shares = self.shares_below(unseen, levels, probabilities, rng)
+        return replace(self, correction=Line.of_shares(shares, unseen.weights))
+
+    def shares_below(
+        self, unseen: Unseen, levels: Floats, probabilities: Floats, rng: np.random.Generator
+    ) -> Floats:
+        """Of each row's uncorrected distribution, how much lies below its target.
+
+        `levels` are the rows' own on the line, where NaN may stand for the mass.
+        """
         is_mass, mass = unseen.y == self.support.mass, self.support.mass
         if is_mass.any():
             levels = levels.copy()
@@ -108,7 +117,7 @@ class Errors:
         shares = shares + (place - bins) * by_bin[bins, np.arange(len(bins))]
         if len(by_bin) > N_BINS:
             shares += by_bin[-1] * np.where(is_mass, rng.uniform(size=len(shares)), unseen.y > mass)
-        return replace(self, correction=Line.of_shares(shares.clip(0, 1), unseen.weights))
+        return shares.clip(0, 1)
 
     @cached_property
     def inverse(self) -> Inverse:
