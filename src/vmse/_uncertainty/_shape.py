@@ -14,6 +14,7 @@ from vmse._parallel import Workers
 from vmse._sgd import Members, Rule, Schedule, Seeds, fan_in_limits
 from vmse._table._layout import RowLayout
 from vmse._training._folds import draw_folds
+from vmse._training._rounding import round_helper
 from vmse._training._sparse import SparseSettings
 from vmse._uncertainty._line import effective_rows
 
@@ -105,7 +106,7 @@ def learn_shapes(
     matrix *= BOLDER
     last, last_bias = linear.coefs[-1], linear.intercepts[-1]
     last[:], last_bias[:] = last @ matrix, (last_bias - middle) @ matrix + offsets
-    return Networks(architecture, linear.weights), unseen
+    return round_helper(Networks(architecture, linear.weights), examples), unseen
 
 
 def _halves(n_epochs: int) -> list[tuple[int, bool]]:
