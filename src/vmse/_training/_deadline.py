@@ -10,8 +10,8 @@ class Deadline(NamedTuple):
     speed: float = 1.0  # The multiply-adds that training gets through in a second.
 
     @classmethod
-    def after(cls, seconds: float | None) -> Self:
-        return cls() if seconds is None else cls(perf_counter() + seconds)
+    def after(cls, seconds: float) -> Self:
+        return cls(perf_counter() + seconds)
 
     @property
     def is_set(self) -> bool:

@@ -15,7 +15,14 @@ from vmse._training._blend import Blend, choose_shares
 from vmse._training._deadline import Deadline
 from vmse._training._efforts import Effort, plan
 from vmse._training._network_learner import NetworkLearner
-from vmse._training._pacing import Pacer, smoothing_work, trim
+from vmse._training._pacing import (
+    FINISHING_SHARE,
+    Pacer,
+    choose_effort,
+    measure_speed,
+    smoothing_work,
+    trim,
+)
 from vmse._training._problem import Problem
 from vmse._training._protocols import Learner, Recipe, RecipeReport
 from vmse._training._pruning import choose_columns, narrow_problem
@@ -52,6 +59,15 @@ class Settings(NamedTuple):
     def within(self, share: float) -> Self:
         """For a step that may take this share of the time that is left."""
         return self._replace(deadline=self.deadline.share(share))
+
+    def within_time(self, problem: Problem, share: float) -> tuple[Self, Self]:
+        """With an effort that the time allows: for a whole fit, and for its first search."""
+        if not self.deadline.is_set:
+            return self, self
+        deadline = self.deadline._replace(speed=measure_speed(problem, self.given, self.n_jobs))
+        effort, first = choose_effort(self.effort, problem, self.given, deadline.share(share))
+        whole = self._replace(effort=effort, deadline=deadline.share(1 - FINISHING_SHARE))
+        return whole, whole._replace(deadline=first)
 
 
 class Search:
