@@ -240,7 +240,7 @@ def test_a_failed_fit_leaves_the_fitted_model_whole():
 
 
 def test_members_average_to_the_prediction():
-    model = fast().fit(X, y - y.mean())  # Or else each member would be held above 0.
+    model = fast(n_estimators=4).fit(X, y - y.mean())  # Or else members would be held above 0.
     members = model.predict_members(X_test)
     mean, spread = model.predict(X_test, return_std=True)
     assert_array_equal(mean, model.predict(X_test))

@@ -22,6 +22,7 @@ from vmse._estimators._constraints import read_directions
 from vmse._estimators._fitting import fit_model
 from vmse._estimators._inspection import Inspection
 from vmse._estimators._rows import Observed, Rows
+from vmse._estimators._time_limit import Sample
 from vmse._losses import Loss
 from vmse._model import Model
 from vmse._networks import Floats
@@ -30,6 +31,7 @@ from vmse._pickling import Stored
 from vmse._sgd import Seed, draw_seeds
 from vmse._table._names import read_columns, read_validation, record_columns
 from vmse._table._reader import Table
+from vmse._training._deadline import Deadline
 from vmse._training._efforts import EFFORTS
 from vmse._training._problem import Problem
 from vmse._training._protocols import RecipeReport
@@ -61,6 +63,7 @@ class TableEstimator(Inspection, Stored, BaseEstimator):
         bootstrap: bool = False,
         categorical_features: Iterable[Any] | None = None,
         monotonic_cst: Mapping[Any, int] | ArrayLike | None = None,
+        max_time: float | None = None,
         n_jobs: int | None = -1,
         random_state: Seed = None,
         verbose: bool = False,
@@ -76,6 +79,7 @@ class TableEstimator(Inspection, Stored, BaseEstimator):
         self.bootstrap = bootstrap
         self.categorical_features = categorical_features
         self.monotonic_cst = monotonic_cst
+        self.max_time = max_time
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
@@ -148,6 +152,11 @@ class TableEstimator(Inspection, Stored, BaseEstimator):
                 given[name] = check(value)
         return given
 
+    def _deadline(self) -> Deadline:
+        if self.max_time is None:
+            return Deadline()
+        return Deadline.after(check_number("max_time", self.max_time, positive=True))
+
     def _read_tables(self, X: Any, y: Any, X_val: Any, y_val: Any) -> tuple[Table, Table | None]:
         if y is None:
             raise ValueError(
@@ -165,6 +174,7 @@ class TableEstimator(Inspection, Stored, BaseEstimator):
         groups: ArrayLike | None,
         loss: Loss,
         fit_uncertainty: Callable[[Evidence], Any],
+        deadline: Deadline,
     ) -> None:
         """Changes the estimator only at the end, so that a failure leaves it as it was."""
         check_n_jobs(self.n_jobs)
@@ -174,7 +184,11 @@ class TableEstimator(Inspection, Stored, BaseEstimator):
             int(draw_seeds(self.random_state, 1)[0]),
             self.n_jobs,
             self.verbose,
+            deadline,
         )
+        sample = Sample(training, groups, self.categorical_features, loss, settings)
+        training, groups = sample.training, sample.groups
+        validation = validation and sample.of_validation(validation)
         observed = Observed(training, groups, self.categorical_features, loss)
         encoder, y = observed.encoder, training.y[observed.rows]
         encoder.warn_of_lost_cells(training.table)
@@ -188,7 +202,7 @@ class TableEstimator(Inspection, Stored, BaseEstimator):
         )
         model, fitted, oob = fit_model(encoder, problem, y, y_val, settings, fit_uncertainty)
         score = loss.score(oob, y, observed.weights)
-        oob = observed.for_each_row(oob, model, self.n_jobs)
+        oob = sample.for_each_row(observed.for_each_row(oob, model, self.n_jobs))
 
         record_columns(self, training.table)
         self._model, self.recipes_ = model, fitted.reports

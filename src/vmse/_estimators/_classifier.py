@@ -53,6 +53,8 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
     monotonic_cst : dict by column name or position, or one entry a column, default=None
         For two classes: 1 if the second never grows less likely as a column rises, -1 if never
         more likely, or 0. With multilabel y it holds for every label.
+    max_time : float, default=None
+        Seconds that `fit` may take. It plans for them, so the model then depends on the machine.
     n_jobs : int or None, default=-1
         Threads, counted as in joblib. It never changes the result.
     random_state : int, NumPy generator or None, default=None
@@ -106,6 +108,7 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
         categorical_features: Iterable[Any] | None = None,
         class_weight: Mapping[Any, float] | str | None = None,
         monotonic_cst: Mapping[Any, int] | ArrayLike | None = None,
+        max_time: float | None = None,
         n_jobs: int | None = -1,
         random_state: Seed = None,
         verbose: bool = False,
@@ -114,7 +117,8 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
             effort, n_estimators=n_estimators, hidden_layer_sizes=hidden_layer_sizes, nu=nu,
             sigma=sigma, lam=lam, learning_rate=learning_rate, max_epochs=max_epochs,
             bootstrap=bootstrap, categorical_features=categorical_features,
-            monotonic_cst=monotonic_cst, n_jobs=n_jobs, random_state=random_state, verbose=verbose,
+            monotonic_cst=monotonic_cst, max_time=max_time, n_jobs=n_jobs,
+            random_state=random_state, verbose=verbose,
         )  # fmt: skip
         self.class_weight = class_weight
 
@@ -163,6 +167,7 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
         >>> vmse.VMSEClassifier("fast").fit(X, y).classes_
         array([0, 1, 2])
         """
+        deadline = self._deadline()
         table, table_val = self._read_tables(X, y, X_val, y_val)
         weights = read_weights("sample_weight", sample_weight, table.n_rows)
         validation = None
@@ -190,7 +195,7 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
                 weights_val = read_weights("The weight of y_val", weights_val, table_val.n_rows)
                 validation = Rows(table_val, labels_val[:, None], weights_val)
 
-        self._fit(training, validation, groups, loss, Sets.fit)
+        self._fit(training, validation, groups, loss, Sets.fit, deadline)
         self.classes_ = classes
         return self
 
@@ -286,9 +291,9 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
         >>> import vmse
         >>> from sklearn.datasets import load_iris
         >>> X, y = load_iris(return_X_y=True)
-        >>> model = vmse.VMSEClassifier("fast", random_state=0).fit(X, y)
+        >>> model = vmse.VMSEClassifier("fast", n_estimators=8).fit(X, y)
         >>> model.predict_members(X[:5]).shape
-        (4, 5, 3)
+        (8, 5, 3)
         """
         calibration = self._fitted.calibration
         return np.array([calibration.apply(outputs) for outputs in self._member_outputs(X)])

@@ -18,6 +18,8 @@ from vmse._training._problem import Problem
 from vmse._training._search import Settings
 from vmse._uncertainty import ENOUGH_ROWS, Evidence, Unseen
 
+MAIN_SHARE = 0.45  # Of a time limit, if a forecast must follow.
+
 
 class Result(NamedTuple):
     model: Model[Any, Any]
@@ -37,7 +39,8 @@ def fit_model(
     clock, later = Clock.find(encoder, problem), None
     if clock and problem.validation:
         problem, y_val, later = _part_validation(clock, problem, problem.validation, y_val)
-    fitted = Ensemble.fit(problem, settings, may_prune=later is None)
+    settings, own = settings.within_time(problem, MAIN_SHARE if clock else 1)
+    fitted = Ensemble.fit(problem, own, may_prune=later is None)
     if fitted.problem is not problem:
         problem = fitted.problem
         encoder = encoder.without(set(encoder.layout.sources) - set(problem.layout.sources))

@@ -52,6 +52,8 @@ class VMSERegressor(RegressorMixin, TableEstimator):
         Columns to treat as categories although they hold numbers.
     monotonic_cst : dict by column name or position, or one entry a column, default=None
         1 if the prediction never falls as a column rises, -1 if it never rises, or 0.
+    max_time : float, default=None
+        Seconds that `fit` may take. It plans for them, so the model then depends on the machine.
     n_jobs : int or None, default=-1
         Threads, counted as in joblib. It never changes the result.
     random_state : int, NumPy generator or None, default=None
@@ -104,6 +106,7 @@ class VMSERegressor(RegressorMixin, TableEstimator):
         bootstrap: bool = False,
         categorical_features: Iterable[Any] | None = None,
         monotonic_cst: Mapping[Any, int] | ArrayLike | None = None,
+        max_time: float | None = None,
         n_jobs: int | None = -1,
         random_state: Seed = None,
         verbose: bool = False,
@@ -112,7 +115,8 @@ class VMSERegressor(RegressorMixin, TableEstimator):
             effort, n_estimators=n_estimators, hidden_layer_sizes=hidden_layer_sizes, nu=nu,
             sigma=sigma, lam=lam, learning_rate=learning_rate, max_epochs=max_epochs,
             bootstrap=bootstrap, categorical_features=categorical_features,
-            monotonic_cst=monotonic_cst, n_jobs=n_jobs, random_state=random_state, verbose=verbose,
+            monotonic_cst=monotonic_cst, max_time=max_time, n_jobs=n_jobs,
+            random_state=random_state, verbose=verbose,
         )  # fmt: skip
         self.loss = loss
         self.power = power
@@ -161,6 +165,7 @@ class VMSERegressor(RegressorMixin, TableEstimator):
         >>> vmse.VMSERegressor("fast").fit(X, y, groups=X[:, 0]).n_features_in_
         10
         """
+        deadline = self._deadline()
         table, table_val = self._read_tables(X, y, X_val, y_val)
         y = read_numbers("y", y, table)
         weights = read_weights("sample_weight", sample_weight, len(y))
@@ -177,7 +182,7 @@ class VMSERegressor(RegressorMixin, TableEstimator):
             validation = Rows(table_val, y_val, weights_val)
             chosen.check_targets("y_val", y_val[validation.counted])
 
-        self._fit(training, validation, groups, loss, Distribution.fit)
+        self._fit(training, validation, groups, loss, Distribution.fit, deadline)
         self.oob_prediction_ = self.oob_prediction_.reshape(y.shape)
         return self
 
@@ -244,9 +249,9 @@ class VMSERegressor(RegressorMixin, TableEstimator):
         >>> import vmse
         >>> from sklearn.datasets import load_diabetes
         >>> X, y = load_diabetes(return_X_y=True)
-        >>> model = vmse.VMSERegressor("fast").fit(X, y)
+        >>> model = vmse.VMSERegressor("fast", n_estimators=8).fit(X, y)
         >>> model.predict_members(X[:3]).shape
-        (4, 3)
+        (8, 3)
         """
         return self._like_y(self._fitted.calibration.apply(self._member_outputs(X)))
 
