@@ -20,6 +20,7 @@ def _split_networks(networks: Networks) -> dict[str, Any]:
         "hat_columns": architecture.hat_columns,
         "n_categorical": architecture.n_categorical,
         "n_category_rows": architecture.n_category_rows,
+        "n_sparse": architecture.n_sparse,
         "coefs": tuple(map(np.ascontiguousarray, networks.coefs)),
         "intercepts": tuple(map(np.ascontiguousarray, networks.intercepts)),
     }
@@ -52,6 +53,7 @@ RECORDS = {
             "hat_columns": Many(int),
             "n_categorical": int,
             "n_category_rows": int,
+            "n_sparse": int,
             "coefs": Many(SINGLES),
             "intercepts": Many(SINGLES),
         },
@@ -95,6 +97,7 @@ def _networks_from_1(old: dict[str, Any]) -> Node:
     return node(
         "networks",
         link=shape["output"],
+        n_sparse=0,
         coefs=tuple(coefs),
         intercepts=tuple(intercepts),
         **{key: shape[key] for key in keys},

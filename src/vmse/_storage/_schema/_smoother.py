@@ -144,7 +144,8 @@ RECORDS = {
 def _units_from_1(old: dict[str, Any], names: Any) -> Node:
     """Format 1 took dates as counts of an unrecorded unit, so its columns now take only numbers."""
     column = node("number column", unit="", decimal=".", thousands="", origin=0)
-    reader = node("number reader", columns=(column,) * len(old["columns"]), missing_words=())
+    columns = (column,) * len(old["columns"])
+    reader = node("number reader", columns=columns, sparse_bits=None, missing_words=())
     return node("units", **old, reader=reader, names=None if names is None else tuple(names))
 
 
