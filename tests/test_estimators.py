@@ -35,7 +35,8 @@ def outputs(model, X):
 @parametrize_with_checks(
     [VMSERegressor(n_jobs=1), VMSEClassifier(n_jobs=1), fast(), fast(VMSEClassifier)],
     expected_failed_checks=lambda _: {
-        "check_sample_weight_equivalence_on_dense_data": "Rows are sampled at random."
+        f"check_sample_weight_equivalence_on_{form}_data": "Rows are sampled at random."
+        for form in ("dense", "sparse")
     },
 )
 def test_scikit_learn_checks(estimator, check):

@@ -221,7 +221,7 @@ def test_bad_cells_name_their_column():
         (pd.DataFrame({"a": []}), ValueError, "at least one row"),
         (signal, ValueError, "Expected 2D array"),
         (signal[:5, None], ValueError, "y must have one entry for each of the 5 rows"),
-        (sparse.eye(N).tocsr(), TypeError, "dense data is required"),
+        (sparse.eye(N, dtype=complex), ValueError, "Complex data not supported"),
         (pd.DataFrame({"a": signal + 1j}), ValueError, "Column 'a'"),
         (pd.DataFrame(np.ones((N, 2)), columns=["a", "a"]), ValueError, "unique column names"),
         (pl.LazyFrame({"a": signal}), TypeError, "collect"),

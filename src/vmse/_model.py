@@ -99,6 +99,8 @@ class Model(Generic[Calibrated, Uncertain]):
         own: Any = self.uncertainty
         outputs, scale = self.outputs(examples, rows), self.calibration
         inputs = examples.inputs.take(rows, axis=0).astype(np.float32, copy=False)
+        if examples.sparse is not None:
+            return own.quantiles(inputs, outputs, scale, levels, sparse=examples.sparse[rows])
         if self.forecast is None or not (is_outside := self.is_outside(examples, rows)).any():
             return own.quantiles(inputs, outputs, scale, levels)
         out, later = np.empty((*outputs.shape, len(levels))), inputs[is_outside]

@@ -18,8 +18,9 @@ from vmse._checks import (
     check_sigma,
     is_auto,
 )
-from vmse._estimators._constraints import read_directions
+from vmse._estimators._constraints import check_directions, read_directions
 from vmse._estimators._fitting import fit_model
+from vmse._estimators._importances import column_shares
 from vmse._estimators._inspection import Inspection
 from vmse._estimators._rows import Observed, Rows
 from vmse._estimators._time_limit import Sample
@@ -86,7 +87,7 @@ class TableEstimator(Inspection, Stored, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
     @property
@@ -189,10 +190,11 @@ class TableEstimator(Inspection, Stored, BaseEstimator):
         sample = Sample(training, groups, self.categorical_features, loss, settings)
         training, groups = sample.training, sample.groups
         validation = validation and sample.of_validation(validation)
-        observed = Observed(training, groups, self.categorical_features, loss)
+        directions = read_directions(self.monotonic_cst, training.table)
+        observed = Observed(training, groups, self.categorical_features, loss, directions)
         encoder, y = observed.encoder, training.y[observed.rows]
         encoder.warn_of_lost_cells(training.table)
-        directions = read_directions(self.monotonic_cst, training.table, encoder, loss)
+        check_directions(directions, training.table, encoder, loss)
         observed.choose_cycles(directions, settings.seed + 3)
         encoder, judged, y_val = observed.encoder, None, y[:0]
         if validation:
@@ -206,7 +208,7 @@ class TableEstimator(Inspection, Stored, BaseEstimator):
 
         record_columns(self, training.table)
         self._model, self.recipes_ = model, fitted.reports
-        self._importances = _shares(fitted.importances, encoder.n_columns)
+        self._importances = column_shares(fitted, encoder)
         self.oob_prediction_, self.oob_score_ = oob, score
 
     def _on_rows(self, X: Any, task: Callable[..., NDArray[Any]], axis: int = 0) -> NDArray[Any]:
@@ -229,12 +231,6 @@ class TableEstimator(Inspection, Stored, BaseEstimator):
             self._importances is not None and self._importances.shape != shape
         ):
             raise ValueError("The model's parts disagree about its number of columns.")
-
-
-def _shares(losses: dict[int, float], n_columns: int) -> Floats:
-    """All 0 if no column matters."""
-    values = np.array([losses.get(column, 0.0) for column in range(n_columns)])
-    return values / (values.sum() or 1)
 
 
 def _check_sigma(sigma: ArrayLike, n_columns: int) -> float | Floats:

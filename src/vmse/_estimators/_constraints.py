@@ -13,7 +13,7 @@ from vmse._table._names import column_position
 from vmse._table._reader import Table
 
 
-def read_directions(given: Any, table: Table, encoder: Encoder, loss: Loss) -> dict[int, int]:
+def read_directions(given: Any, table: Table) -> dict[int, int]:
     """1 or -1 for each constrained column of X."""
     if given is None:
         return {}
@@ -34,12 +34,17 @@ def read_directions(given: Any, table: Table, encoder: Encoder, loss: Loss) -> d
             raise ValueError(
                 f"monotonic_cst must be -1, 0 or 1 for {table.name(column)}; got {sign!r}."
             )
-        if sign and isinstance(encoder.columns[column], CategoricalColumn):
+    return {column: int(sign) for column, sign in pairs if sign}
+
+
+def check_directions(
+    directions: dict[int, int], table: Table, encoder: Encoder, loss: Loss
+) -> None:
+    for column in directions:
+        if isinstance(encoder.columns[column], CategoricalColumn):
             raise ValueError(
                 f"monotonic_cst constrains {table.name(column)}, which is read as categories, and "
                 "those have no order. Give it as numbers."
             )
-    directions = {column: int(sign) for column, sign in pairs if sign}
     if directions and 1 < len(loss.rising_outputs) < loss.n_outputs:
         raise ValueError(f"monotonic_cst needs two classes, but y has {loss.n_outputs}.")
-    return directions

@@ -44,7 +44,14 @@ class Observed:
     encoder: Encoder
     examples: Examples
 
-    def __init__(self, given: Rows, groups: ArrayLike | None, marks: Any, loss: Loss) -> None:
+    def __init__(
+        self,
+        given: Rows,
+        groups: ArrayLike | None,
+        marks: Any,
+        loss: Loss,
+        constrained: Collection[int] = (),
+    ) -> None:
         table, counted = given.table, given.counted
         self._given, marked = given, marked_columns(marks, table)
         self.rows, self.weights = counted, given.weights[counted]
@@ -53,7 +60,7 @@ class Observed:
         self.groups = None if groups is None else read_groups(groups, table, counted)
         self._of_counted: Selection = slice(None)
         self._loss = loss
-        self._encode(Encoder.fit(table, marked, counted))
+        self._encode(Encoder.fit(table, marked, counted, constrained))
 
         tallies = np.broadcast_to(
             np.asarray(1 if given.tallies is None else given.tallies, float), table.n_rows
@@ -65,12 +72,12 @@ class Observed:
             if self._would_encode_alike(rows):
                 self.examples = _weighted(self.examples.take(rows), self.weights)
             else:
-                self._encode(Encoder.fit(table, marked, self.rows))
+                self._encode(Encoder.fit(table, marked, self.rows, constrained))
 
     def _would_encode_alike(self, rows: NDArray[np.intp]) -> bool:
         """Whether copies are too few to move the scales, and no level owes its place to them."""
         n_rows, layout = self.examples.n_rows, self.encoder.layout
-        if not (1 - FEW_COPIES) * n_rows <= len(rows) <= n_rows:
+        if layout.n_sparse or not (1 - FEW_COPIES) * n_rows <= len(rows) <= n_rows:
             return False
         codes = self.examples.inputs[:, layout.n_dense :].astype(np.intp)
         before = np.bincount(codes.ravel())

@@ -10,7 +10,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals import dependencies
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, issparse
 from sklearn.utils import check_array
 
 from vmse._networks import Floats
@@ -299,6 +299,8 @@ def open_container(X: Any) -> Container:
         return Array(X)
     if isinstance(X, Container):
         return X
+    if issparse(X):  # Before dicts, since one of SciPy's formats is one.
+        return SparseMatrix(X)
     if isinstance(X, Mapping):
         return _open_dict(X)
     if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
