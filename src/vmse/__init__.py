@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from vmse import plot as plot
     from vmse._bag import Bag, train_bag
     from vmse._estimators import VMSEClassifier, VMSERegressor
+    from vmse._export import to_onnx
     from vmse._inspect._explanation import Explanation
     from vmse._smoother import CompiledSmoother, KernelSmoother
     from vmse._storage import load, save
@@ -25,6 +26,7 @@ __all__ = [
     "load",
     "save",
     "simd_level",
+    "to_onnx",
     "train_bag",
 ]
 
@@ -39,6 +41,7 @@ _HOMES = {
     "KernelSmoother": "_smoother",
     "load": "_storage",
     "save": "_storage",
+    "to_onnx": "_export",
     "datasets": "datasets",
     "plot": "plot",
 }
