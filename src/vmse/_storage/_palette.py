@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 OTHER = 255  # The code of a number that is not in the palette.
 LEAST_SIZE = 1024
 SAMPLE_SIZE = 100_000
+BLOCK_SIZE = 2**15  # Stays in the cache.
+HASH_BITS = 16
 LEAST_SHARE = 0.4  # Of the numbers. With fewer in the palette, it saves little.
 
 
@@ -35,17 +37,35 @@ def encode(array: NDArray[Any]) -> Coded | None:
     if counts[common].sum() < LEAST_SHARE * counts.sum():
         return None
     palette = values[common]
-    codes = np.searchsorted(palette[:-1], bits).astype(np.uint8)
-    is_other = palette[codes] != bits
-    codes[is_other] = OTHER
+    blocks = np.split(bits, range(BLOCK_SIZE, len(bits), BLOCK_SIZE))
+    codes = np.concatenate([_codes(block, palette) for block in blocks])
     compressor = zlib.compressobj(strategy=zlib.Z_HUFFMAN_ONLY)
     stream = compressor.compress(codes.tobytes()) + compressor.flush()
     return Coded(
         array.shape,
         np.frombuffer(stream.ljust(-(-array.size // 8), b"\0"), np.uint8),
         palette.view(array.dtype),
-        bits[is_other].view(array.dtype),
+        bits[codes == OTHER].view(array.dtype),
     )
+
+
+def _codes(bits: NDArray[Any], palette: NDArray[Any]) -> NDArray[np.uint8]:
+    """A hash table finds most numbers, and only its misses take a search of the sorted palette."""
+    table = np.zeros(2**HASH_BITS, np.uint8)
+    table[_hashes(palette)] = np.arange(len(palette))
+    codes = table.take(_hashes(bits))
+    misses = np.flatnonzero(palette.take(codes) != bits)
+    missed = bits[misses]
+    places = np.searchsorted(palette[:-1], missed)
+    codes[misses] = np.where(palette[places] == missed, places, OTHER)
+    return codes
+
+
+def _hashes(bits: NDArray[Any]) -> NDArray[np.intp]:
+    """Fibonacci hashing."""
+    width, kind = 8 * bits.itemsize, bits.dtype.type
+    factor = kind(0x9E3779B97F4A7C15 >> (64 - width))
+    return (bits * factor >> kind(width - HASH_BITS)).astype(np.intp)
 
 
 def decode(coded: Coded) -> NDArray[Any]:
@@ -67,6 +87,6 @@ def decode(coded: Coded) -> NDArray[Any]:
         and (codes[unlisted] == OTHER).all()
     ):
         raise ValueError("a coded array's codes do not match its shape or its numbers.")
-    array = np.pad(palette, (0, OTHER + 1 - len(palette)))[codes]
+    array = np.pad(palette, (0, OTHER + 1 - len(palette))).take(codes)
     array[unlisted] = others
     return array.reshape(shape)
