@@ -15,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from saved_models import FIXTURES, TABLE
+from scipy.sparse import csr_array
 from sklearn.exceptions import NotFittedError
 
 import vmse
@@ -120,7 +121,7 @@ def new_rows():
     return X
 
 
-@pytest.mark.parametrize("loss", ["squared_error", "absolute_error", "poisson", "gamma"])
+@pytest.mark.parametrize("loss", ["squared_error", "absolute_error", "poisson", "tweedie"])
 def test_a_regressor_agrees(loss):
     X, y = mixed_table()
     model = vmse.VMSERegressor(loss=loss, **QUICK).fit(X, np.exp(y / 4))
@@ -237,6 +238,26 @@ def test_a_compiled_smoother_agrees():
     session = assert_agrees(model, np.append(np.linspace(-2, 2, 101), [1e-9, 1e300])[:, None])
     with pytest.raises(InvalidArgument, match="needs a finite value"):
         run(session, [[np.nan]])
+
+
+@pytest.mark.parametrize("shape", [(80,), (80, 2)])
+def test_a_bag_agrees(shape):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(80, 3))
+    bag = vmse.train_bag(X, rng.random(shape), max_epochs=2, random_state=0)
+    (found,) = run(open_session(to_onnx(bag)), X)
+    assert_allclose(found, bag.predict(X), atol=1e-6)
+
+
+def test_sparse_input_is_exported_if_narrow_and_refused_if_wide():
+    rng = np.random.default_rng(0)
+    X = rng.random((200, 150)) * (rng.random((200, 150)) < 0.1)
+    narrow, wide = (
+        vmse.VMSERegressor(**QUICK).fit(csr_array(own), X[:, 0]) for own in (X[:, :9], X)
+    )
+    assert_agrees(narrow, X[:, :9])
+    with pytest.raises(ValueError, match=r"to_onnx is not available.*sparse"):
+        to_onnx(wide)
 
 
 @pytest.mark.parametrize("link", OUTPUTS)

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from sklearn.exceptions import NotFittedError
 
+from vmse._bag import Bag
 from vmse._estimators import VMSEClassifier, VMSERegressor
 from vmse._smoother import CompiledSmoother, KernelSmoother
 
@@ -18,8 +19,8 @@ def to_onnx(model: Any) -> "ModelProto":
 
     Parameters
     ----------
-    model : a fitted VMSERegressor or VMSEClassifier, or a CompiledSmoother
-        A part that ONNX cannot express is a ValueError that names it.
+    model : a fitted VMSERegressor or VMSEClassifier, a CompiledSmoother or a Bag
+        What ONNX cannot express, such as wide sparse input, is a ValueError that names it.
 
     Returns
     -------
@@ -41,12 +42,12 @@ def to_onnx(model: Any) -> "ModelProto":
     """
     if isinstance(model, KernelSmoother):
         raise TypeError("A KernelSmoother has no form in ONNX. Export what its compile() returns.")
-    if not isinstance(model, VMSERegressor | VMSEClassifier | CompiledSmoother):
+    if not isinstance(model, VMSERegressor | VMSEClassifier | CompiledSmoother | Bag):
         raise TypeError(
-            "vmse.to_onnx takes a VMSERegressor, a VMSEClassifier or a CompiledSmoother; "
+            "vmse.to_onnx takes a VMSERegressor, a VMSEClassifier, a CompiledSmoother or a Bag; "
             f"got {type(model).__name__}."
         )
-    if not hasattr(model, "n_features_in_"):
+    if not isinstance(model, Bag) and not hasattr(model, "n_features_in_"):
         raise NotFittedError(f"This {type(model).__name__} is not fitted yet. Call 'fit' first.")
     try:
         from vmse._export._models import convert
