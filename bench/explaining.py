@@ -89,7 +89,7 @@ def against_shap():
         model, X = fit(name)
         background, rows = X[:N_BACKGROUND], X[-6:]
         # Exact values are out of reach. These walks are other ones, and many times as many.
-        with patch.multiple(_shapley, TOLERANCE=1e-6, MOST_STEPS=2**20):
+        with patch.multiple(_shapley, TOLERANCE=1e-6, MOST_MIXTURES=2**20):
             reference = model.explain(rows, background[::-1]).values
         found, seconds = timed(model.explain, rows, background)
         error = errors(found.values, reference)[0]

@@ -17,9 +17,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from saved_models import FIXTURES, TABLE
 from sklearn.exceptions import NotFittedError
+from test_gradients import SHAPES, random_networks
 
 import vmse
-from vmse._inspect._walks import Route, Walks
+from vmse._inspect._designs import least_design, regression, walk
+from vmse._inspect._mixtures import Mixtures
 from vmse._networks import Examples
 from vmse._table._reader import Table
 
@@ -120,14 +122,53 @@ def test_a_column_that_the_background_shares_gets_nothing(regressor, row, shared
     assert not values[X.columns.isin(shared)].any()
 
 
-def test_walks_predict_as_their_rows_do(model, level):
+def test_mixtures_predict_as_their_rows_do(model, level):
     fitted = pickle.loads(pickle.dumps(model))._model
     columns = np.unique(fitted.encoder.layout.sources, return_inverse=True)[1].astype(np.int32)
-    route = Route.round_trips(11, columns.max() + 1, seed=0)
-    walks = Walks.along(route, fitted.encode(Table(X[:12])), columns)
-    rows = Examples.of(walks.inputs)
+    design = regression(columns.max() + 1, 32)
+    mixtures = Mixtures.draw(fitted.encode(Table(X[:12])), columns, design, seed=0)
+    rows = Examples.of(mixtures.inputs)
     for predictor in (fitted.ensemble.predict, fitted.ensemble.predict_members):
-        assert_allclose(predictor(walks, walks.rows), predictor(rows, walks.rows), atol=2e-4)
+        wanted = predictor(rows, mixtures.rows)
+        assert_allclose(predictor(mixtures, mixtures.rows), wanted, atol=2e-4)
+
+
+@pytest.mark.usefixtures("level")
+@pytest.mark.parametrize("output", ["identity", "softmax"])
+def test_the_kernel_mixes_rows_for_any_network(output):
+    @given(st.integers(0, 99), *SHAPES, st.sampled_from([walk(20), least_design(20)]))
+    def check(seed, hidden, n_outputs, design):
+        networks, inputs = random_networks(seed, hidden, n_outputs, "smooth_relu", output)
+        ends, columns = Examples.of(inputs[:4]), np.arange(20, dtype=np.int32)
+        mixtures = Mixtures.draw(ends, columns, design, seed)
+        wanted = networks.predict(Examples.of(mixtures.inputs), mixtures.rows)
+        assert_allclose(networks.predict(mixtures, mixtures.rows), wanted, atol=1e-5)
+        apart, together = np.zeros((3, 20, n_outputs)), mixtures.credit(wanted)
+        networks.walker(ends, columns, design).add_credits(seed, 1 / len(networks), apart)
+        assert_allclose(apart.sum(axis=1), together.sum(axis=1), atol=1e-5)
+        assert np.linalg.norm(apart - together) <= 0.3 * np.linalg.norm(together) + 1e-5
+
+    check()
+
+
+DESIGNS = [least_design(n) for n in (*range(1, 13), 21, 22, 32, 48, 49, 63, 64, 65)]
+
+
+@pytest.mark.parametrize("design", [*DESIGNS, regression(8, 112), regression(20, 384)])
+def test_a_design_is_exact_for_pairs_and_unbiased_for_any_game(design):
+    n, own = design.n_columns, np.random.default_rng(0)
+    held = 1.0 * design.holds(np.arange(n))
+    pairs = own.normal(size=(n, n))
+    worth, opposite = (np.einsum("ci,ij,cj->c", z, pairs, z) for z in (held, 1 - held))
+    found = design.credit((worth - opposite)[None, :, None]).ravel()
+    assert_allclose(found, (pairs + pairs.T).sum(axis=1) / 2, atol=1e-4)
+    # In Shapley's formula, the coalitions of each size give their members a weight of 1 in all.
+    weights = design.credit(np.eye(design.n_pairs)[None])[0].T
+    by_size = sum(
+        np.bincount(z.sum(axis=1).astype(int), sign * (z * weights).sum(axis=1), n + 1)
+        for z, sign in [(held, 1), (1 - held, -1)]
+    )
+    assert_allclose(by_size[1:], 1, atol=1e-5)
 
 
 def test_the_default_background_has_each_columns_distribution_and_no_row(regressor):

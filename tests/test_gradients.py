@@ -14,6 +14,7 @@ from scipy.optimize import minimize
 
 import vmse
 from vmse import _kernel
+from vmse._inspect._gradient import Directions, Moving
 from vmse._networks import Architecture, Examples, Networks, aligned_zeros
 
 rng = np.random.default_rng(0)
@@ -134,6 +135,16 @@ def test_the_kernel_differentiates_any_network(output):
         )
         assert_allclose(out, at, 1e-5, 1e-6)
         assert_allclose(slopes @ direction[:19], (above - below) / 2e-3, 0.01, 3e-3 * abs(at).max())
+
+        # Fewer directions than outputs are carried up, and more have the outputs carried down.
+        places = np.int32([[0, 18], [17, 18], [18, 18]])
+        directions = Directions(places, np.float32(np.cos(np.arange(53 * 6)).reshape(53, 3, 2)))
+        moving, along = (
+            Moving(Examples.of(inputs).values, 53, directions=directions),
+            slopes[..., :3] * 0,
+        )
+        networks.add_slopes(moving, rows, 1 / 3, out, along)
+        assert_allclose(along, directions.follow(slopes, rows), atol=1e-5 * (1 + abs(slopes).max()))
 
     check()
 

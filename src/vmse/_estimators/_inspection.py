@@ -92,5 +92,6 @@ class Inspection:
         """
         model = self._fitted
         model.encoder.refuse_sparse("predict_gradient")
-        slopes = differentiate(model, read_columns(self, model.encoder.names, X), self.n_jobs)
-        return slopes[:, 0] if self.oob_prediction_.ndim == 1 else slopes
+        table, shape = read_columns(self, model.encoder.names, X), self.oob_prediction_.shape[1:]
+        slopes = differentiate(model, table, shape[0] if shape else 1, self.n_jobs)
+        return slopes if shape else slopes[:, 0]

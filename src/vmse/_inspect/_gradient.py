@@ -1,59 +1,152 @@
 """The derivatives of a model's predictions in the user's columns."""
 
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
+from vmse._inspect._rises import fill_rises, scale_slopes
 from vmse._model import Model
-from vmse._networks import Examples, Floats, predict_in_blocks
+from vmse._networks import PADDING, Examples, Floats, Networks, Singles
+from vmse._parallel import Poll, Workers, carry_on, rows_per_block
 from vmse._table._columns import Column, MeasuredColumn, UnusedColumn
-from vmse._table._numeric import NumberReader
 from vmse._table._reader import Table
+from vmse._training._blend import Blend
+from vmse._training._pooled import LogPooled
+from vmse._training._protocols import Predictor
 
 MICROSECONDS = 1e6
-COST = 3  # Of a pass forward and back, in predictions. It also keeps blocks in the cache.
+BLOCK_SLOPES = 2**14  # They stay in the cache.
+LEAST_ROWS = 576  # Over fewer, loading the members' weights would be most of the work.
+STEEPEST = 1e30  # Within float32.
 
 
-class ByColumn:
-    """From derivatives in a reader's numbers to those in its columns."""
+class Directions(NamedTuple):
+    """A number moves two inputs: its rank and its score."""
 
-    def __init__(self, reader: NumberReader) -> None:
+    places: NDArray[np.int32]  # (directions, 2)
+    gains: Singles  # (rows, directions, 2)
+
+    def follow(self, by_input: Floats, rows: NDArray[np.int32]) -> Floats:
+        """From (rows, outputs, dense inputs) to (rows, outputs, directions)."""
+        first, second = (
+            by_input.take(self.places[:, k], axis=2) * self.gains[rows, None, :, k] for k in (0, 1)
+        )
+        return first + second
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Moving(Examples):
+    """Rows for which networks give their slopes along directions, and not in each input."""
+
+    directions: Directions
+
+
+@dataclass(frozen=True)
+class Following:
+    """Lets a predictor that knows only of inputs answer for `Moving` rows."""
+
+    predictor: Predictor
+    n_dense: int
+
+    def __len__(self) -> int:
+        return len(self.predictor)
+
+    def add_slopes(
+        self, examples: Moving, rows: NDArray[np.int32], share: float, out: Floats, slopes: Floats
+    ) -> None:
+        by_input = np.zeros((*out.shape, self.n_dense))
+        self.predictor.add_slopes(examples, rows, share, out, by_input)
+        slopes += examples.directions.follow(by_input, rows)
+
+
+class Gradient:
+    """What differentiating a model needs, worked out once. It does not keep the model alive."""
+
+    def __init__(self, model: Model[Any, Any]) -> None:
+        reader, scales, n_dense = (
+            model.encoder.reader,
+            model.encoder.scales,
+            model.encoder.layout.n_dense,
+        )
         units = np.array([_unit(kind) for kind in reader.columns])
-        self._are_same = len(units) == len(reader.sources) and (units == 1).all()
         self._others = np.where(units == 0, 0, np.nan)
         self._columns = np.flatnonzero(units > 0)
-        self._places = np.searchsorted(reader.sources, self._columns)
-        self._units = units[self._columns]
+        self._numbers = np.searchsorted(reader.sources, self._columns)
+        ranks, scores = scales._slots[self._numbers, :2].T
+        units = units[self._columns] * (scores >= 0)  # Of some, only the gaps teach anything.
+        self._places = np.column_stack([np.where(ranks < 0, scores, ranks), scores]).clip(0)
+        own = scales.take(self._numbers)
+        # Halved, so that no difference overflows.
+        gaps = np.diff(own.knots / 2) / own.moments[:, :1] / own.moments[:, 2:3]
+        rises = np.diff(own.ranks / 2) * (ranks >= 0)[:, None]
+        steepness = np.pad(rises / np.maximum(gaps, 1 / STEEPEST), ((0, 0), (1, 1)))
+        self._scales = own.moments, own.knots, steepness, own.soft_limit**-2, units
 
-    def __call__(self, by_number: Floats) -> Floats:
-        if self._are_same:
-            return by_number
-        by_column = np.tile(self._others, (*by_number.shape[:2], 1))
-        by_column[..., self._columns] = by_number[..., self._places] * self._units
-        return by_column
+        def following(blend: Blend) -> Blend:
+            predictors: Any = tuple(
+                own if isinstance(own, Networks | LogPooled) else Following(own, n_dense)
+                for own in blend.predictors
+            )
+            return replace(blend, predictors=predictors)
+
+        ensemble = model.ensemble
+        refits = tuple(replace(refit, blend=following(refit.blend)) for refit in ensemble.refits)
+        self._ensemble = replace(ensemble, blend=following(ensemble.blend), refits=refits)
+        n_slopes = model.blend.n_outputs * max(len(self._columns), 1)
+        self.block_rows = min(
+            max(BLOCK_SLOPES // n_slopes, LEAST_ROWS),
+            max(LEAST_ROWS * BLOCK_SLOPES // 4 // n_slopes, 1),
+            rows_per_block(ensemble.cost),
+        )
+
+    def fill(
+        self, model: Model[Any, Any], examples: Examples, numbers: Floats, out: Floats
+    ) -> None:
+        """`out` is (rows, outputs, columns)."""
+        rows, n = np.arange(len(out), dtype=np.int32), len(self._columns)
+        directions = Directions(self._places, np.empty((len(out), n, 2), np.float32))
+        factors = np.empty((len(out), n))
+        fill_rises(numbers, self._numbers, *self._scales, directions.gains, factors)
+        moving = Moving(examples.values, len(out), sparse=examples.sparse, directions=directions)
+        outputs, slopes = self._ensemble.differentiate(moving, rows, n)
+        if model.forecast and len(later := rows[model.is_outside(examples, rows)]):
+            outputs[later], by_input = model.differentiate(examples, later)
+            slopes[later] = directions.follow(by_input, later)
+        slopes = np.ascontiguousarray(model.calibration.differentiate(outputs, slopes))
+        scale_slopes(slopes, factors, self._columns, self._others, out)
 
 
 # On a wide table, making one takes longer than a row's gradient.
-_BY_COLUMN: WeakKeyDictionary[NumberReader, ByColumn] = WeakKeyDictionary()
+_GRADIENTS: WeakKeyDictionary[Model[Any, Any], Gradient] = WeakKeyDictionary()
 
 
-def differentiate(model: Model[Any, Any], table: Table, n_jobs: int | None) -> Floats:
+def differentiate(
+    model: Model[Any, Any], table: Table, n_outputs: int, n_jobs: int | None
+) -> Floats:
     """(rows, outputs, columns)"""
-    encoder, reader = model.encoder, model.encoder.reader
-    if reader not in _BY_COLUMN:
-        _BY_COLUMN[reader] = ByColumn(reader)
-    numbers = reader.read(table) if table.n_rows else np.zeros((1, len(reader.sources)))
-    by_column = _BY_COLUMN[reader]
+    if model not in _GRADIENTS:
+        _GRADIENTS[model] = Gradient(model)
+    gradient, examples = _GRADIENTS[model], model.encode(table)
+    numbers, size = model.encoder.reader.read(table), gradient.block_rows
+    out = np.empty((table.n_rows, n_outputs, table.n_columns))
 
-    def task(examples: Examples, rows: NDArray[np.int32]) -> Floats:
-        outputs, by_input = model.differentiate(examples, rows)
-        by_number = encoder.scales.unscale_slopes(numbers[rows[0] : rows[-1] + 1], by_input)
-        return by_column(model.calibration.differentiate(outputs, by_number))
+    def fill(_shared: None, poll: Poll, start: int) -> None:
+        poll()
+        rows = slice(start, min(start + size, table.n_rows))
+        values = examples.values[start : rows.stop + PADDING]
+        block = Examples(values, rows.stop - start, sparse=examples.sparse_rows(rows))
+        gradient.fill(model, block, numbers[rows], out[rows])
 
-    cost = COST * model.ensemble.cost * model.blend.n_outputs
-    return predict_in_blocks(task, model.encode(table), cost, n_jobs)
+    if table.n_rows > size:
+        with Workers(n_jobs, None, local=True) as workers:
+            workers.map(partial(fill, start=start) for start in range(0, table.n_rows, size))
+    elif table.n_rows:
+        fill(None, carry_on, 0)
+    return out
 
 
 def _unit(kind: Column) -> float:

@@ -1,4 +1,4 @@
-# A member's layers above the first, for callers that supply its net inputs. Part of _core.pyx.
+# A member's forward pass that keeps the activations' slopes. Part of _core.pyx.
 
 from libc.string cimport memcpy
 
@@ -14,34 +14,31 @@ cdef class Pass(Memory):
 
     cdef Predictor net
     cdef vec** units  # For each layer, (rows, vectors).
-    cdef vec** slopes  # Of the activations, as `units`. Unused unless `with_slopes`.
+    cdef vec** slopes  # Of the activations, as `units`.
     cdef vec* few_outputs  # (vectors of rows, outputs)
-    cdef bint with_slopes
 
-    cdef prepare(self, Predictor net, Py_ssize_t n_rows, bint with_slopes):
+    cdef prepare(self, Predictor net, Py_ssize_t n_rows):
         cdef Py_ssize_t depth, size
-        self.net, self.with_slopes = net, with_slopes
+        self.net = net
         self.units = <vec**>self.take(2 * net.n_layers * sizeof(vec*) // sizeof(float))
         self.slopes = self.units + net.n_layers
         for depth in range(net.n_layers):
             size = n_rows * net.layers[depth].n_vecs * LANES
             self.units[depth] = <vec*>self.take(size)
-            self.slopes[depth] = <vec*>self.take(size * with_slopes)
+            self.slopes[depth] = <vec*>self.take(size)
         self.few_outputs = <vec*>self.take(BATCH_ROWS * PADDING)
 
-    cdef void finish(self, Py_ssize_t member, Py_ssize_t n_rows, float* out) noexcept nogil:
-        """From net inputs in `units[0]` to linked outputs in `out`, (rows, outputs)."""
+    cdef void forward(self, Py_ssize_t member, const Batch* inputs, float* out) noexcept nogil:
+        """`out` gets the linked outputs, (rows, outputs)."""
         cdef Py_ssize_t top = self.net.n_layers - 1, n_outputs = self.net.n_outputs
-        cdef Py_ssize_t depth, n_vecs, row, count
+        cdef Py_ssize_t n_rows = inputs.n_rows, depth, n_vecs, row, count
         cdef vec* lanes
         cdef Batch batch
+        self.net.net_inputs(member, 0, inputs, 0, self.net.layers.n_vecs, self.units[0])
         for depth in range(top):
             n_vecs = self.net.layers[depth].n_vecs
-            if self.with_slopes:
-                activate(self.net.activation, self.units[depth], self.slopes[depth],
-                         n_rows * n_vecs, True)
-            else:
-                activate(self.net.activation, self.units[depth], NULL, n_rows * n_vecs, False)
+            activate(self.net.activation, self.units[depth], self.slopes[depth], n_rows * n_vecs,
+                     True)
             batch = dense_batch(self.units[depth], n_rows, n_vecs)
             if self.net.has_few_outputs and depth + 1 == top:
                 self.sum_few_outputs(member, &batch)
