@@ -100,6 +100,15 @@ def test_a_season_carries_on_after_and_before_the_training_period():
         assert 0.85 < coverage(model, X[rows], y[rows]) < 0.97
 
 
+@pytest.mark.parametrize(("drift", "swing"), [(1, 0), (0, 1)])
+def test_a_lone_year_starts_over_only_if_it_is_a_season(drift, swing):
+    years = np.arange(2700) / (6 * 365)
+    X = pd.DataFrame({"when": pd.Timestamp("2020-03-01") + pd.to_timedelta(365 * years, "D")})
+    truth = drift * years + swing * np.sin(2 * np.pi * years)
+    model = fit(X[:2190], (truth + noise(2700, 0.4))[:2190])
+    assert rmse(model, X[2190:], truth[2190:]) < 0.3
+
+
 @pytest.fixture(scope="module")
 def shocks():
     """Each day has an effect of its own, which says nothing of the next."""

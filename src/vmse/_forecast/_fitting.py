@@ -58,7 +58,7 @@ def fit_forecast(
 ) -> Forecast:
     """`later` are validation rows outside the period, and their y. They replace the backtests."""
     problem, settings, ensemble = evidence.problem, evidence.settings, evidence.ensemble
-    history, loss = History.of(encoder, problem, clock), problem.loss
+    history, loss = History.of(encoder, problem, clock).with_season_checked(ensemble), problem.loss
     zeros = np.zeros(loss.n_outputs)
     held = Forecast(clock, history.anchors(), 1.0, None, None, zeros, zeros, None)
     settings = settings._replace(verbose=False)

@@ -18,6 +18,7 @@ from vmse._training._search import Settings
 
 ANCHORS = np.array([0, 0.004, 0.012, 0.03])  # Shares of the rows, from an end of the period.
 SEASON_YEARS = 1.5  # With less, a model takes part of a trend for the season.
+MOST_GAP = 1.5  # From a day to a year before, in standard deviations over the period.
 N_BLOCKS = 24
 PROBE_ROWS, PROBE_TIMES = 48, 12
 TREND_SHARE = 0.5  # Of the rows, the latest that a trend is measured over.
@@ -31,6 +32,7 @@ class History:
     is_time: NDArray[np.bool_]  # For each input.
     is_season: NDArray[np.bool_]
     all_years: float
+    least_years: float = LEAST_YEARS  # In a shorter history, the season only tells the time.
 
     @classmethod
     def of(cls, encoder: Encoder, problem: Problem, clock: Clock) -> Self:
@@ -62,7 +64,7 @@ class History:
         return Anchors(places, self.problem.training.inputs[rows[..., None], places].astype(float))
 
     def anchors(self, is_trending: bool = False) -> Anchors:
-        return self._at(ANCHORS, SEASON_YEARS if is_trending else LEAST_YEARS)
+        return self._at(ANCHORS, SEASON_YEARS if is_trending else self.least_years)
 
     def probe(self, ensemble: Ensemble, share: float) -> tuple[Floats, Floats]:
         """Times within the latest `share` of the rows, and (times, some rows, outputs) at those."""
@@ -77,6 +79,17 @@ class History:
         outputs = ensemble.predict(examples, np.arange(examples.n_rows, dtype=np.int32))
         times = self.times[-1 - (shares * len(self.rows)).astype(np.intp)]
         return times, outputs.reshape(PROBE_TIMES, PROBE_ROWS, -1)
+
+    def with_season_checked(self, ensemble: Ensemble) -> Self:
+        """A lone year that ends far from where it began is a drift, which will not start over."""
+        if not (self.is_season.any() and self.all_years < SEASON_YEARS):
+            return self
+        times, outputs = self.probe(ensemble, 1.0)
+        levels = outputs.mean(axis=1)
+        year_before = np.abs(times - (times[0] - 1 / self.all_years)).argmin()
+        gap = np.linalg.norm(levels[0] - levels[year_before])
+        is_drift = gap > MOST_GAP * np.linalg.norm(levels.std(axis=0))
+        return replace(self, least_years=SEASON_YEARS) if is_drift else self
 
     def trends(self, ensemble: Ensemble) -> Floats:
         """How fast each output has lately risen with time alone."""
@@ -97,7 +110,7 @@ class History:
 
     def fit_timeless(self, settings: Settings, later: Examples | None = None) -> Timeless | None:
         """None if nothing but the time is known of a row. Any `later` rows judge it."""
-        is_read, problem = ~self._is_hidden(LEAST_YEARS), self.problem
+        is_read, problem = ~self._is_hidden(self.least_years), self.problem
         layout = problem.layout.take(is_read)
         if not len(layout.sources):
             return None
