@@ -11,6 +11,7 @@ from vmse._estimators._rows import Observed, Rows
 from vmse._forecast import Clock
 from vmse._losses import Loss
 from vmse._networks import Floats
+from vmse._table._names import marked_columns
 from vmse._table._reader import Table
 from vmse._table._sampling import take_rows
 from vmse._table._targets import read_groups
@@ -19,6 +20,7 @@ from vmse._training._problem import Problem
 from vmse._training._search import Settings
 
 FIRST_CELLS, LEAST_ROWS = 40_000, 200
+WIDE, TRIAL_COLUMNS = 64, 24
 GROWTH, TRIAL_SHARE = 4, 0.06  # Trials grow until the next would take this share of the time.
 EPOCHS_A_ROW, EPOCHS_A_DATED_ROW = 4, 12  # Fast's epochs that a row must have time for.
 LEAST_OF_A_KIND = 30
@@ -37,11 +39,15 @@ class Sample:
         if not settings.deadline.is_set:
             return
         counted = np.flatnonzero(given.weights)
-        self._most = size = max(FIRST_CELLS // given.table.n_columns, LEAST_ROWS)
+        columns, marks = _trial_columns(given.table, marks)
+        self._most = size = FIRST_CELLS // min(len(columns) or given.table.n_columns, WIDE)
         while self._most < len(counted):
             start = perf_counter()
             trial = _take(given, np.sort(self._rng.choice(counted, size, replace=False)))
+            if columns:
+                trial = trial._replace(table=Table(trial.table.container.take(columns)))
             seconds = _seconds_a_row(trial, marks, loss, settings.given, settings.n_jobs)
+            seconds *= given.table.n_columns / trial.table.n_columns
             self._most = max(settings.deadline.seconds / seconds, LEAST_ROWS)
             size *= GROWTH
             next_trial = GROWTH * (perf_counter() - start)
@@ -68,6 +74,15 @@ class Sample:
         spread = np.full((self._given.table.n_rows, values.shape[1]), np.nan)
         spread[self._rows] = values
         return spread
+
+
+def _trial_columns(table: Table, marks: Any) -> tuple[list[int], Any]:
+    """Some columns of a wide table, whose fixed costs would swamp those of a few rows."""
+    if table.n_columns <= WIDE or len(table.container.sparse_columns):
+        return [], marks
+    marked = marked_columns(marks, table)
+    columns = np.linspace(0, table.n_columns - 1, TRIAL_COLUMNS).astype(int).tolist()
+    return columns, [column in marked for column in columns]
 
 
 def _seconds_a_row(

@@ -23,6 +23,7 @@ LEAST_EPOCH_SHARE = 0.3  # Below this share of their epochs, fewer recipes do be
 MOST_PAIRS = 16
 LEAST_RECIPES = 4
 SMOOTHED_OUTPUTS = 32
+STRETCH_TO_WIDEN, STRETCH_TO_ADD = 2, 6
 
 # Without hats, it scouts for the others: where detail is, and which columns matter.
 SMOOTH = NetworkRecipe(
@@ -103,15 +104,20 @@ EFFORTS = {
 }
 
 
-def plan(effort_name: str, problem: Problem, given: Mapping[str, Any]) -> Effort:
+def plan(
+    effort_name: str, problem: Problem, given: Mapping[str, Any], stretch: float = 1.0
+) -> Effort:
     """An effort's recipes: wider for more data, and shortened to fit its budget of work.
 
-    The settings that the user has `given` then replace those of every recipe of networks.
+    `stretch` multiplies that budget. The settings that the user has `given` then replace those of
+    every recipe of networks.
     """
     effort, n_rows = EFFORTS[effort_name], problem.training.n_rows
     if problem.layout.n_sparse:
         recipes = SPARSE_RECIPES[effort_name]
         effort = effort._replace(networks=recipes, smoothers=[], gaussian=None, widest=BASE_WIDTH)
+    if stretch > 1:
+        effort = _stretched(effort, stretch)
     n_columns = len(set(problem.layout.sources.tolist()))
     recipes = [_sized(recipe, effort, problem) for recipe in effort.networks]
     # Work grows more slowly than the table, since a large one needs fewer epochs.
@@ -133,6 +139,18 @@ def plan(effort_name: str, problem: Problem, given: Mapping[str, Any]) -> Effort
     if is_bespoke or problem.loss.n_outputs > SMOOTHED_OUTPUTS:
         return effort._replace(networks=networks, smoothers=[], gaussian=None)
     return effort._replace(networks=networks)
+
+
+def _stretched(effort: Effort, factor: float) -> Effort:
+    """Spends spare time on epochs, then on width, then on members and a finer smoother."""
+    recipes = [replace(own, max_epochs=3 * own.max_epochs) for own in effort.networks]
+    widest, smoothers = effort.widest << (factor >= STRETCH_TO_WIDEN), effort.smoothers
+    if factor >= STRETCH_TO_ADD:
+        recipes = [replace(own, n_estimators=SMOOTH.n_estimators) for own in recipes]
+        smoothers = [replace(own, n_features=4096, leaf_rows=250) for own in smoothers]
+    return effort._replace(
+        networks=recipes, smoothers=smoothers, budget=factor * effort.budget, widest=widest
+    )
 
 
 def _sized(recipe: NetworkRecipe, effort: Effort, problem: Problem) -> NetworkRecipe:

@@ -16,6 +16,7 @@ PROBE_WORK, PROBE_ROWS = 1e8, (64, 8000)
 THREAD_GAIN = 0.7  # What each thread after the first adds.
 USED_SHARE = 0.35  # Of a recipe's planned epochs. Most stop at about this, or lose little by it.
 FEWEST_RECIPES = {"fast": 1, "standard": 2, "thorough": 8}
+MOST_STRETCH = 20
 SMOOTHING_SHARE = 0.3  # The most of the time that is kept for smoothers.
 # Blending, calibration and uncertainty take about so many of fast's epochs, and such a share.
 FINISHING_EPOCHS, FINISHING_SHARE = {"fast": 0.7, "standard": 3, "thorough": 8}, 0.08
@@ -47,32 +48,35 @@ def measure_speed(problem: Problem, given: Mapping[str, Any], n_jobs: int | None
 
 def choose_effort(
     most: str, problem: Problem, given: Mapping[str, Any], deadline: Deadline
-) -> tuple[str, Deadline]:
-    """The largest effort, up to `most`, that has the time, and when its training must end."""
+) -> tuple[str, float, Deadline]:
+    """The largest effort up to `most` that has the time, its stretch, and when training must end.
+
+    Standard takes tens of times as long as fast, so fast stretches to fill the gap.
+    """
     names = list(EFFORTS)
     for name in names[names.index(most) :: -1]:
         finishing = FINISHING_EPOCHS[name] * epoch_work(problem, given)
         own = deadline.sparing(finishing).share(1 - FINISHING_SHARE)
-        if _needed(plan(name, problem, given).networks[: FEWEST_RECIPES[name]], problem) < own.work:
+        recipes = plan(name, problem, given).networks
+        if _needed(recipes[: FEWEST_RECIPES[name]], problem) < own.work:
             break
-    return name, own
+    is_fallback = name == "fast" != most
+    spare = own.work / sum(recipe.work(problem) for recipe in recipes)
+    return name, min(spare, MOST_STRETCH) if is_fallback else 1.0, own
 
 
-def trim(effort: Effort, problem: Problem, deadline: Deadline) -> Effort:
-    """Without the last recipes of networks, if there is no time for them."""
-    networks, smoothing = list(effort.networks), smoothing_work(effort, problem, deadline)
-    while len(networks) > 1 and _needed(networks, problem) > deadline.work - smoothing:
-        networks.pop()
-    return effort._replace(networks=networks)
-
-
-def smoothing_work(effort: Effort, problem: Problem, deadline: Deadline) -> float:
-    """What the networks must leave for the smoothers."""
-    total = 0.0
+def affordable(
+    effort: Effort, problem: Problem, deadline: Deadline, least: int = 1
+) -> tuple[list[NetworkRecipe], Deadline]:
+    """The first recipes of networks that there is time for, and when smoothers must take over."""
+    smoothing = 0.0
     for recipe in effort.smoothers:
-        if total + recipe.work(problem) < SMOOTHING_SHARE * deadline.work:
-            total += recipe.work(problem)
-    return total
+        if smoothing + recipe.work(problem) < SMOOTHING_SHARE * deadline.work:
+            smoothing += recipe.work(problem)
+    networks, deadline = list(effort.networks), deadline.sparing(smoothing)
+    while len(networks) > least and _needed(networks, problem) > deadline.work:
+        networks.pop()
+    return networks, deadline
 
 
 def _needed(recipes: Sequence[NetworkRecipe], problem: Problem) -> float:
@@ -85,14 +89,16 @@ class Pacer:
     def __init__(self, learners: Sequence[Learner], deadline: Deadline) -> None:
         self._learners, self._deadline = learners, deadline
         self._work, self._start = 0.0, 0.0
+        self.done, self.seconds = 0.0, 0.0  # The work of all rounds so far, and its time.
         self.before_round()
 
     def before_round(self) -> None:
         if not self._deadline.is_set:
             return
         if self._work:
-            speed = self._work / (perf_counter() - self._start)
-            self._deadline = self._deadline._replace(speed=speed)
+            seconds = perf_counter() - self._start
+            self.done, self.seconds = self.done + self._work, self.seconds + seconds
+            self._deadline = self._deadline._replace(speed=self._work / seconds)
         if (share := self._deadline.work / (self._next_work() + 1)) < 1:
             for learner in self._learners:
                 learner.cut_short(share)

@@ -15,14 +15,7 @@ from vmse._training._blend import Blend, choose_shares
 from vmse._training._deadline import Deadline
 from vmse._training._efforts import Effort, plan
 from vmse._training._network_learner import NetworkLearner
-from vmse._training._pacing import (
-    FINISHING_SHARE,
-    Pacer,
-    choose_effort,
-    measure_speed,
-    smoothing_work,
-    trim,
-)
+from vmse._training._pacing import FINISHING_SHARE, Pacer, affordable, choose_effort, measure_speed
 from vmse._training._problem import Problem
 from vmse._training._protocols import Learner, Recipe, RecipeReport
 from vmse._training._pruning import choose_columns, narrow_problem
@@ -55,6 +48,7 @@ class Settings(NamedTuple):
     verbose: bool
     deadline: Deadline = Deadline()
     smooths: bool = True  # Whether the blend may hold smoothers.
+    stretch: float = 1.0  # Of the effort's budget, to fill a time limit.
 
     def within(self, share: float) -> Self:
         """For a step that may take this share of the time that is left."""
@@ -65,9 +59,11 @@ class Settings(NamedTuple):
         if not self.deadline.is_set:
             return self, self
         deadline = self.deadline._replace(speed=measure_speed(problem, self.given, self.n_jobs))
-        effort, first = choose_effort(self.effort, problem, self.given, deadline.share(share))
+        effort, stretch, first = choose_effort(
+            self.effort, problem, self.given, deadline.share(share)
+        )
         whole = self._replace(effort=effort, deadline=deadline.share(1 - FINISHING_SHARE))
-        return whole, whole._replace(deadline=first)
+        return whole, whole._replace(deadline=first, stretch=stretch)
 
 
 class Search:
@@ -87,7 +83,8 @@ class Search:
             draw_seeds(int(root), settings.given.get("n_estimators", 0) + 32)
             for root in draw_seeds(settings.seed, 99)
         )
-        effort = trim(plan(settings.effort, problem, settings.given), problem, settings.deadline)
+        self._deadline = settings.deadline
+        effort = plan(settings.effort, problem, settings.given, settings.stretch)
         self._n_planned = len(effort.networks) + len(effort.smoothers)
         bar: Any = _progress_bar() if settings.verbose else nullcontext()
         with bar as self._bar, one_blas_thread():
@@ -105,12 +102,14 @@ class Search:
 
     def _train_networks(self, effort: Effort) -> list[NetworkLearner]:
         """The first of them is the best guide to what each column does."""
-        given, problem, deadline = self._settings.given, self.problem, self._settings.deadline
-        deadline = deadline.sparing(smoothing_work(effort, problem, deadline))
-        first = [recipe for recipe in effort.networks if not recipe.needs_scout]
-        later = [recipe for recipe in effort.networks if recipe.needs_scout]
-        share = sum(x.work(problem) for x in first) / sum(x.work(problem) for x in effort.networks)
+        given, problem = self._settings.given, self.problem
+        recipes, deadline = affordable(effort, problem, self._deadline)
+        first = [recipe for recipe in recipes if not recipe.needs_scout]
+        share = sum(x.work(problem) for x in first) / sum(x.work(problem) for x in recipes)
         learners = self._train(first, [], deadline.share(share))
+        # By now the true pace is known.
+        others = effort._replace(networks=[own for own in effort.networks if own not in first])
+        later, deadline = affordable(others, problem, self._deadline, least=0)
         learners += self._train(later, learners, deadline)
         if given.get("learning_rate", 0) > SAFE_RATE:
             self._check_rate(learners, next(self._seeds))
@@ -149,7 +148,7 @@ class Search:
         may_be_smooth = self._unexplained() < SOME_NOISE or self.problem.training.n_rows <= FEW_ROWS
         if effort.gaussian and self.problem.loss.can_be_exact and may_be_smooth:
             recipes.append(effort.gaussian)
-        deadline = self._settings.deadline
+        deadline = self._deadline
         kept: list[Recipe] = []
         for recipe in recipes:
             if sum(own.work(self.problem) for own in [*kept, recipe]) < deadline.work:
@@ -185,7 +184,10 @@ class Search:
             for recipe in recipes
         ]
         self._learners += learners
-        self._workers.train(learners, partial(self._review, Pacer(learners, deadline)))
+        pacer = Pacer(learners, deadline)
+        self._workers.train(learners, partial(self._review, pacer))
+        if pacer.done:
+            self._deadline = self._deadline._replace(speed=pacer.done / pacer.seconds)
         return learners
 
     def _review(self, pacer: Pacer) -> None:

@@ -33,7 +33,7 @@ TRIAL_LEAVES, MEASURED_LEAVES = 2, 9
 LEAST_SHARE = 0.1  # Of a blend with the networks, on the trial leaves.
 TUNED_LEAD = 0.9  # With tuned widths, it counts only below this share of the networks' loss.
 WHITENING_FLOOR = 0.01
-N_TRIALS, WORK_A_FEATURE, TUNING_WORK = 16, 30, 20_000  # For estimates of time.
+N_TRIALS, WORK_A_FEATURE, TUNING_WORK = 4, 25, 20_000  # For estimates of time.
 
 
 @dataclass(frozen=True)
@@ -60,10 +60,10 @@ class SmootherRecipe:
         n_leaves = 1 << self.depth(n_rows)
         size = min(n_rows / n_leaves, self.leaf_rows)
         n_features = min(self.n_features, FEATURES_A_ROW * size)
-        solving = size**2 * (n_leaves * (n_features + size) + N_TRIALS * size) / 4
+        solving = size**2 * (n_leaves * (n_features + size) + N_TRIALS * size) / 6
         evaluating = n_rows * n_features * WORK_A_FEATURE
         if self.kernel == "gaussian":  # In float64, and after tuning its widths.
-            return 4 * (solving + evaluating) + TUNING_WORK * min(n_rows, 1000) ** 2
+            return 3 * (solving + evaluating) + TUNING_WORK * min(n_rows, 600) ** 2
         return solving + evaluating
 
     def start(
