@@ -20,10 +20,10 @@ from vmse._checks import (
 )
 from vmse._estimators._constraints import check_directions, read_directions
 from vmse._estimators._fitting import fit_model
-from vmse._estimators._importances import column_shares
 from vmse._estimators._inspection import Inspection
 from vmse._estimators._rows import Observed, Rows
 from vmse._estimators._time_limit import Sample
+from vmse._inspect._importances import column_shares
 from vmse._losses import Loss
 from vmse._model import Model
 from vmse._networks import Floats
@@ -38,6 +38,7 @@ from vmse._training._problem import Problem
 from vmse._training._protocols import RecipeReport
 from vmse._training._search import Settings
 from vmse._uncertainty import Evidence
+from vmse._updating import Stream
 
 
 class TableEstimator(Inspection, Stored, BaseEstimator):
@@ -47,6 +48,7 @@ class TableEstimator(Inspection, Stored, BaseEstimator):
     n_features_in_: int
     feature_names_in_: NDArray[np.object_]
     _model: Model[Any, Any]
+    _stream: Stream | None  # Once `partial_fit` has been called.
     _score_name: ClassVar[str]
     _importances: Floats | None
 
@@ -158,6 +160,17 @@ class TableEstimator(Inspection, Stored, BaseEstimator):
             return Deadline()
         return Deadline.after(check_number("max_time", self.max_time, positive=True))
 
+    def _settings(self, n_columns: int, random_state: Seed, deadline: Deadline) -> Settings:
+        check_n_jobs(self.n_jobs)
+        return Settings(
+            check_option("effort", self.effort, EFFORTS),
+            self._given_settings(n_columns),
+            int(draw_seeds(random_state, 1)[0]),
+            self.n_jobs,
+            self.verbose,
+            deadline,
+        )
+
     def _read_tables(self, X: Any, y: Any, X_val: Any, y_val: Any) -> tuple[Table, Table | None]:
         if y is None:
             raise ValueError(
@@ -178,15 +191,7 @@ class TableEstimator(Inspection, Stored, BaseEstimator):
         deadline: Deadline,
     ) -> None:
         """Changes the estimator only at the end, so that a failure leaves it as it was."""
-        check_n_jobs(self.n_jobs)
-        settings = Settings(
-            check_option("effort", self.effort, EFFORTS),
-            self._given_settings(training.table.n_columns),
-            int(draw_seeds(self.random_state, 1)[0]),
-            self.n_jobs,
-            self.verbose,
-            deadline,
-        )
+        settings = self._settings(training.table.n_columns, self.random_state, deadline)
         sample = Sample(training, groups, self.categorical_features, loss, settings)
         training, groups = sample.training, sample.groups
         validation = validation and sample.of_validation(validation)
@@ -207,8 +212,10 @@ class TableEstimator(Inspection, Stored, BaseEstimator):
         oob = sample.for_each_row(observed.for_each_row(oob, model, self.n_jobs))
 
         record_columns(self, training.table)
-        self._model, self.recipes_ = model, fitted.reports
-        self._importances = column_shares(fitted, encoder)
+        self._model, self._stream, self.recipes_ = model, None, fitted.reports
+        self._importances = column_shares(
+            fitted.importances, model.blend, problem.training.sparse, encoder
+        )
         self.oob_prediction_, self.oob_score_ = oob, score
 
     def _on_rows(self, X: Any, task: Callable[..., NDArray[Any]], axis: int = 0) -> NDArray[Any]:
@@ -231,6 +238,8 @@ class TableEstimator(Inspection, Stored, BaseEstimator):
             self._importances is not None and self._importances.shape != shape
         ):
             raise ValueError("The model's parts disagree about its number of columns.")
+        if self._stream is not None and not self._stream.suits(self._model):
+            raise ValueError("The state of partial_fit does not fit the model.")
 
 
 def _check_sigma(sigma: ArrayLike, n_columns: int) -> float | Floats:

@@ -9,7 +9,7 @@ from scipy.sparse import issparse
 
 from vmse._networks import Floats
 from vmse._table._reader import Table
-from vmse._table._targets import MAX_CLASSES, read_numbers, read_weights
+from vmse._table._targets import MAX_CLASSES, match_labels, read_labels, read_numbers, read_weights
 
 
 def is_multilabel(y: Any) -> bool:
@@ -34,6 +34,31 @@ def read_flags(name: str, y: Any, table: Table, n_labels: int | None = None) -> 
             f"{error} For several targets with classes of their own, use MultiOutputClassifier."
         ) from error
     return values == 1
+
+
+def declared_classes(given: Any, known: NDArray[Any] | None) -> NDArray[Any]:
+    """Sorted, from the `classes` of a call to `partial_fit` and any that are `known` already."""
+    if given is None:
+        if known is None:
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        return known
+    listed = given if hasattr(given, "shape") else list(given)
+    if np.ndim(listed) != 1 or len(listed) < 2:
+        raise ValueError(f"classes must be a list of at least 2 classes; got {given!r}.")
+    classes = read_labels("classes", listed, Table(np.zeros((len(listed), 1))))[0]
+    if known is not None and classes.tolist() != known.tolist():
+        raise ValueError(f"classes={classes.tolist()} differs from the model's, {known.tolist()}.")
+    return classes if known is None else known
+
+
+def places_among(classes: NDArray[Any], y: Any, table: Table) -> NDArray[np.intp]:
+    own, places = read_labels("y", y, table)
+    if unknown := sorted(set(own.tolist()) - set(classes.tolist())):
+        raise ValueError(
+            f"y holds {unknown}, which are not among the model's classes. Declare every class on "
+            "the first call to partial_fit."
+        )
+    return match_labels(own, places, classes)
 
 
 def class_factors(given: Any, classes: NDArray[Any], totals: NDArray[Any]) -> Floats:

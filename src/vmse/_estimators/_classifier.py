@@ -9,8 +9,15 @@ from sklearn.utils import Tags
 
 from vmse._checks import check_flag
 from vmse._estimators._base import TableEstimator
-from vmse._estimators._classes import class_factors, is_multilabel, read_flags
+from vmse._estimators._classes import (
+    class_factors,
+    declared_classes,
+    is_multilabel,
+    places_among,
+    read_flags,
+)
 from vmse._estimators._rows import Rows
+from vmse._estimators._updates import learn_batch, read_batch, read_own_weights
 from vmse._losses import ClassCalibration, CrossEntropy, LabelCalibration, Labels, Loss
 from vmse._model import Model
 from vmse._networks import Examples, Floats
@@ -19,6 +26,7 @@ from vmse._sgd import Seed
 from vmse._table._reader import Table
 from vmse._table._targets import match_labels, read_labels, read_weights
 from vmse._uncertainty import Sets
+from vmse._updating import Targets
 
 
 @public
@@ -197,6 +205,75 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
 
         self._fit(training, validation, groups, loss, Sets.fit, deadline)
         self.classes_ = classes
+        return self
+
+    def partial_fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        classes: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Learn from one more batch of rows, also after `fit` or `load`.
+
+        Give each row once: a call makes its own passes, and scores rows before it learns them.
+
+        Parameters
+        ----------
+        X : array, list of rows, or pandas, Polars or PyArrow table
+            With the columns of the first batch.
+        y : array of shape (rows,) or (rows, labels)
+        classes : array of shape (classes,), default=None
+            All that will ever come. The first call needs them, unless y is multilabel.
+        sample_weight : array of shape (rows,), default=None
+            On one scale for all batches.
+
+        Returns
+        -------
+        self
+            The updated estimator.
+
+        Examples
+        --------
+        >>> import vmse
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True)
+        >>> model = vmse.VMSEClassifier("fast", random_state=0)
+        >>> model = model.partial_fit(X[:100], y[:100], classes=[0, 1, 2])
+        >>> model.partial_fit(X[100:], y[100:]).predict(X[[0, -1]])
+        array([0, 2])
+        """
+        deadline = self._deadline()
+        table, known = read_batch(self, X, y), getattr(self, "classes_", None)
+        weights = read_own_weights(sample_weight, table.n_rows)
+        has_labels = is_multilabel(y)
+        if known is not None:
+            has_labels = isinstance(self._model.calibration, LabelCalibration)
+        targets: NDArray[Any]
+        if has_labels:
+            targets = self._read_flags(y, table, None if known is None else len(known))
+            known = declared_classes(classes, np.arange(targets.shape[1]))
+        else:
+            known = declared_classes(classes, known)
+            targets = places_among(known, y, table)[:, None]
+            if isinstance(self.class_weight, str) and self.class_weight == "balanced":
+                raise ValueError(
+                    'partial_fit cannot know what class_weight="balanced" means for rows that are '
+                    "yet to come. Give a dict, as from sklearn.utils.compute_class_weight."
+                )
+            weights *= class_factors(self.class_weight, known, np.ones(len(known)))[targets[:, 0]]
+            read_weights("class_weight", weights, table.n_rows)
+
+        def fit(estimator: Self) -> None:
+            y: NDArray[Any] = targets
+            training = Rows(table, y, weights / weights.max(), sample_weight)
+            loss = Labels(y, weights) if has_labels else CrossEntropy(y, weights, len(known))
+            estimator._fit(training, None, None, loss, Sets.fit, deadline)
+
+        varies = (targets[weights > 0] != targets[weights.argmax()]).any()
+        blank = Targets.of("labels" if has_labels else "classes", np.zeros(len(known)))
+        learn_batch(self, table, targets, weights, blank, None, fit if varies else None, deadline)
+        self.classes_ = known
         return self
 
     def _read_flags(self, y: Any, table: Table, n_labels: int | None = None) -> NDArray[np.bool_]:

@@ -1,5 +1,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from operator import methodcaller
 from typing import Any, Literal, Self, overload
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.utils import Tags
 
 from vmse._estimators._base import TableEstimator
 from vmse._estimators._rows import Rows
+from vmse._estimators._updates import learn_batch, read_batch, read_own_weights
 from vmse._losses import NumberCalibration, RegressionLoss
 from vmse._model import Model
 from vmse._networks import Examples, Floats
@@ -17,6 +19,7 @@ from vmse._pickling import public
 from vmse._sgd import Seed
 from vmse._table._targets import read_numbers, read_weights
 from vmse._uncertainty import Distribution, SymmetricErrors, check_levels, check_supported
+from vmse._updating import Targets
 
 
 @public
@@ -184,6 +187,55 @@ class VMSERegressor(RegressorMixin, TableEstimator):
 
         self._fit(training, validation, groups, loss, Distribution.fit, deadline)
         self.oob_prediction_ = self.oob_prediction_.reshape(y.shape)
+        return self
+
+    def partial_fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Learn from one more batch of rows, also after `fit` or `load`.
+
+        Give each row once: a call makes its own passes, and scores rows before it learns them.
+
+        Parameters
+        ----------
+        X : array, list of rows, or pandas, Polars or PyArrow table
+            With the columns of the first batch.
+        y : array of shape (rows,) or (rows, outputs)
+        sample_weight : array of shape (rows,), default=None
+            On one scale for all batches.
+
+        Returns
+        -------
+        self
+            The updated estimator.
+
+        Examples
+        --------
+        >>> import vmse
+        >>> from sklearn.datasets import make_friedman1
+        >>> X, y = make_friedman1(2500, noise=1.0, random_state=0)
+        >>> model = vmse.VMSERegressor("fast", random_state=0)
+        >>> for start in range(0, 2000, 500):
+        ...     model = model.partial_fit(X[start : start + 500], y[start : start + 500])
+        >>> model.score(X[2000:], y[2000:]) > 0.9
+        True
+        """
+        deadline = self._deadline()
+        table = read_batch(self, X, y)
+        values = read_numbers("y", y, table)
+        targets, weights = (
+            values.reshape(len(values), -1),
+            read_own_weights(sample_weight, len(values)),
+        )
+        shape = getattr(self, "oob_prediction_", values).shape[1:]
+        if targets.shape[1:] != (shape or (1,)):
+            raise ValueError(
+                f"y must have {(*shape, 1)[0]} outputs, as before; got {targets.shape[1]}."
+            )
+        chosen, counted = RegressionLoss(self.loss, self.power), targets[weights > 0]
+        chosen.check_targets("y", counted)
+        blank = Targets.of("numbers" if chosen.power is None else "amounts", 0 * targets[0])
+        fit = methodcaller("fit", X, y, sample_weight) if np.ptp(counted, axis=0).all() else None
+        learn_batch(self, table, targets, weights, blank, chosen, fit, deadline)
+        self.oob_prediction_ = self.oob_prediction_.reshape(-1, *shape)
         return self
 
     @overload

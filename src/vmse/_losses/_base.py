@@ -85,6 +85,14 @@ class Loss(ABC):
     def whiten(self, outputs: Floats, changes: Floats) -> Floats:
         """Scales changes of the outputs, (..., rows, outputs), by the root of the curvature."""
 
+    def curvatures(self, outputs: Floats) -> Floats:
+        """How fast each residual rises with its output, or a bound on that."""
+        return np.square(self.whiten(outputs, np.ones_like(outputs)))
+
+    def as_linked(self, targets: Singles) -> NDArray[Any]:
+        """The targets as a network's values would meet them: (rows, n_outputs)."""
+        return targets
+
     def departures(self, targets: Singles) -> Floats:
         """What a smoother learns: how far each target lies from the baseline's prediction."""
         return -self.residuals(np.tile(self.baseline, (len(targets), 1)), targets)
@@ -111,6 +119,10 @@ class Loss(ABC):
     @abstractmethod
     def calibrate(self, judged: Examples, outputs: NDArray[Any]) -> Calibration:
         """Learns from the outputs for rows that their members never saw."""
+
+    @abstractmethod
+    def calibration(self, powers: Floats, offsets: Floats, n_rows: float) -> Calibration:
+        """That predicts from baseline + powers * (outputs - baseline) + offsets."""
 
     def balance(
         self, calibration: Any, training: Examples, outputs: NDArray[Any], predict: Predict

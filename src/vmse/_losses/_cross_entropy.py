@@ -86,8 +86,8 @@ class CrossEntropy(Loss):
     link, rate_factor, cost_of_variance, n_targets = "softmax", 1.0, 0.5, 1
     least_scale, rising_outputs = 0.4, (-1, 1)
 
-    def __init__(self, y: NDArray[np.intp], weights: Floats) -> None:
-        totals = np.bincount(y[:, 0], weights)
+    def __init__(self, y: NDArray[np.intp], weights: Floats, n_classes: int = 0) -> None:
+        totals = np.bincount(y[:, 0], weights, n_classes)
         self.is_trained = totals > 0
         self.n_outputs = int(self.is_trained.sum())
         if self.n_outputs < 2:
@@ -121,6 +121,12 @@ class CrossEntropy(Loss):
         p = _softmax(outputs)
         return np.sqrt(p) * (changes - np.einsum("...rk,rk->...r", changes, p)[..., None])
 
+    def curvatures(self, outputs: Floats) -> Floats:
+        return _softmax(outputs)
+
+    def as_linked(self, targets: Singles) -> NDArray[Any]:
+        return targets == np.arange(self.n_outputs)
+
     def strata(self, targets: Singles) -> NDArray[np.int16]:
         return targets[:, 0].astype(np.int16)
 
@@ -151,8 +157,13 @@ class CrossEntropy(Loss):
             bounds=[(-5, 8)] + [(None, None)] * n_classes, options={"ftol": 1e-5, "maxiter": 50},
         ).x  # fmt: skip
         power = float(np.exp(found[0]))
-        offsets, least = (1 - power) * centre + found[1:], self._prior / (judged.n_rows + 2)
-        return ClassCalibration(power, offsets, least, self.is_trained)
+        offsets = (1 - power) * (centre - self.baseline) + found[1:]
+        return self.calibration(np.full(n_classes, power), offsets, judged.n_rows)
+
+    def calibration(self, powers: Floats, offsets: Floats, n_rows: float) -> ClassCalibration:
+        """The classes share one power."""
+        offsets, least = (1 - powers) * self.baseline + offsets, self._prior / (n_rows + 2)
+        return ClassCalibration(float(powers[0]), offsets, least, self.is_trained)
 
 
 def _truth(targets: Singles) -> tuple[NDArray[np.intp], NDArray[np.intp]]:

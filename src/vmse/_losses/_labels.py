@@ -60,10 +60,11 @@ class Labels(Loss):
     link, cost_of_variance, least_scale = "logistic", 0.5, 0.4
     floor: float
 
-    def __init__(self, y: NDArray[Any], weights: Floats) -> None:
+    def __init__(self, y: NDArray[Any], weights: Floats, n_rows: float | None = None) -> None:
+        """y may also be shares of so many rows."""
         self.n_targets = self.n_outputs = y.shape[1]
         self._varies = np.ptp(y[weights > 0].astype(np.float32), axis=0) > 0
-        n_rows = np.count_nonzero(weights)
+        n_rows = n_rows or int(np.count_nonzero(weights))
         self._prior = (n_rows * (weights @ y) / weights.sum() + 0.5) / (n_rows + 1)
         self.baseline = logit(self._prior)
         rest = 1 - self._prior
@@ -126,8 +127,12 @@ class Labels(Loss):
             shared += step
             steps = np.maximum(own + steps.clip(-0.5, 0.5), -shared) - own
             own, shifts = own + steps, shifts - (by_shift / stiffness + lean * (step + steps))
-        powers, least = (shared + own) * self._varies, 1 / (judged.n_rows + 2)
-        offsets = (1 - powers) * centre + shifts
+        powers = (shared + own) * self._varies
+        offsets = (1 - powers) * (centre - self.baseline) + shifts
+        return self.calibration(powers, offsets, judged.n_rows)
+
+    def calibration(self, powers: Floats, offsets: Floats, n_rows: float) -> LabelCalibration:
+        offsets, least = (1 - powers) * self.baseline + offsets, 1 / (n_rows + 2)
         return LabelCalibration(powers, offsets, least * self._prior, 1 - least * (1 - self._prior))
 
 

@@ -157,8 +157,13 @@ class SquaredError(Loss):
         shift = (weights * errors).sum(axis=0)
         tilt = _beyond_doubt(weights, errors * spread) / ((weights * spread**2).sum(axis=0) + 1e-12)
         tilt = np.maximum(tilt, -1)
-        offset = self.scale.offset + self.scale.slope * (shift - tilt * middle)
-        return replace(self.scale, offset=offset, slope=self.scale.slope * (1 + tilt))
+        return self.calibration(1 + tilt, shift - tilt * middle, judged.n_rows)
+
+    def calibration(self, powers: Floats, offsets: Floats, n_rows: float) -> TargetScale:
+        scale = self.scale
+        return replace(
+            scale, offset=scale.offset + scale.slope * offsets, slope=scale.slope * powers
+        )
 
 
 def _beyond_doubt(weights: Floats, values: Floats) -> Floats:

@@ -157,6 +157,9 @@ class Tweedie(Loss):
         # A validation set may have no amount at all.
         return LogScale(self._unit, self._log_total + np.log(np.where(ratio, ratio, 1)), slope)
 
+    def calibration(self, powers: Floats, offsets: Floats, n_rows: float) -> LogScale:
+        return LogScale(self._unit, self._log_total + offsets, powers)
+
     def balance(
         self, calibration: LogScale, training: Examples, outputs: NDArray[Any], predict: Predict
     ) -> LogScale:

@@ -38,7 +38,7 @@ class Sets:
     @classmethod
     def fit(cls, evidence: Evidence) -> Self:
         unseen = evidence.out_of_bag
-        scores, weights, _ = _of_truth(unseen)
+        scores, weights, _ = of_truth(unseen)
         if len(scores):
             sets = cls(MISSES, _thresholds(scores, weights), _by_class(unseen)[0], len(scores))
         else:
@@ -50,7 +50,7 @@ class Sets:
 
     def _set_by(self, unseen: Unseen) -> Self:
         """With these rows' thresholds, wherever there are enough of them."""
-        scores, weights, _ = _of_truth(unseen)
+        scores, weights, _ = of_truth(unseen)
         if len(scores) < ENOUGH_ROWS or self.by_class is None:
             return self
         own, counts = _by_class(unseen)
@@ -73,7 +73,7 @@ class Sets:
         return below + place % 1 * (above - below)
 
 
-def _of_truth(unseen: Unseen) -> tuple[Floats, Floats, NDArray[np.intp]]:
+def of_truth(unseen: Unseen) -> tuple[Floats, Floats, NDArray[np.intp]]:
     """The probability, weight and place of each row's class, or of each label that is on."""
     if unseen.y.shape[1] > 1:
         rows, labels = np.nonzero(unseen.y)
@@ -82,18 +82,21 @@ def _of_truth(unseen: Unseen) -> tuple[Floats, Floats, NDArray[np.intp]]:
     return unseen.predictions[rows, labels], unseen.weights[rows], labels
 
 
-def _thresholds(scores: Floats, weights: Floats) -> Floats:
-    # The lower end of Wilson's interval, which rises with the share of misses.
-    n_rows = effective_rows(weights)
+def cautious_misses(n_rows: float) -> Floats:
+    """For each of `MISSES`, the lower end of Wilson's interval, which rises with it."""
     pull = 1 / n_rows / (1 + n_rows / FLATTERED_ROWS)
     doubt = np.sqrt(pull * MISSES * (1 - MISSES) + pull**2 / 4)
-    thresholds = Line.of_shares(scores, weights).at((MISSES + pull / 2 - doubt) / (1 + pull))
+    return (MISSES + pull / 2 - doubt) / (1 + pull)
+
+
+def _thresholds(scores: Floats, weights: Floats) -> Floats:
+    thresholds = Line.of_shares(scores, weights).at(cautious_misses(effective_rows(weights)))
     return thresholds * (1 - 1e-9)  # Or rounding could shut out rows that are all alike.
 
 
 def _by_class(unseen: Unseen) -> tuple[Floats, NDArray[np.intp]]:
     """Each class's thresholds, and its number of rows."""
-    scores, weights, labels = _of_truth(unseen)
+    scores, weights, labels = of_truth(unseen)
     n_classes = unseen.predictions.shape[1]
     counts, totals = (np.bincount(labels, w, n_classes) for w in (None, weights))
     thresholds = np.empty((len(MISSES), n_classes))

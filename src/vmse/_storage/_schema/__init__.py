@@ -12,11 +12,12 @@ from vmse._storage._schema import (
     _networks,
     _smoother,
     _uncertainty,
+    _updating,
     _waves,
 )
 
 FORMAT_VERSION = 2
 RECORDS = _networks.RECORDS | _columns.RECORDS | _estimators.RECORDS | _smoother.RECORDS
-RECORDS |= _uncertainty.RECORDS | _forecast.RECORDS | _waves.RECORDS
+RECORDS |= _uncertainty.RECORDS | _forecast.RECORDS | _waves.RECORDS | _updating.RECORDS
 # By the version that they read, and then by tag.
 UPGRADES = {1: _networks.FROM_1 | _columns.FROM_1 | _estimators.FROM_1 | _smoother.FROM_1}

@@ -30,6 +30,7 @@ from vmse._training._features import Metric, Smoother, Tree, Waves
 from vmse._training._pooled import LogPooled
 from vmse._training._protocols import RecipeReport
 from vmse._training._tail import Tail
+from vmse._updating import Stream
 
 PREDICTORS = [Networks, LogPooled, Smoother]
 CALIBRATIONS = [TargetScale, LogScale, ClassCalibration, LabelCalibration]
@@ -39,6 +40,7 @@ _FITTED = {
     "oob": FLOATS,
     "oob_score": float,
     "importances": [FLOATS, NONE],
+    "stream": [Stream, NONE],
 }
 _ATTRIBUTES = {
     "model": "_model",
@@ -46,6 +48,7 @@ _ATTRIBUTES = {
     "oob": "oob_prediction_",
     "oob_score": "oob_score_",
     "importances": "_importances",
+    "stream": "_stream",
     "classes": "classes_",
 }
 
@@ -159,6 +162,7 @@ def _estimator_from_1(
         oob=old["oob_prediction_"],
         oob_score=old["oob_score_"],
         importances=None,
+        stream=None,
         **estimator_fields(old),
         **others,
     )

@@ -1,0 +1,202 @@
+"""Lets the encoder follow the batches: new columns, new levels, and values beyond the old ones."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import fields, replace
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vmse._networks import Floats
+from vmse._table._cells import MISSING_WORDS
+from vmse._table._columns import (
+    CalendarColumn,
+    CategoricalColumn,
+    Column,
+    DateColumn,
+    NumberedColumn,
+    UnusedColumn,
+)
+from vmse._table._columns._calendar import _supported
+from vmse._table._columns._categories import FEW_ROWS, IDENTIFIER_SHARE, MAX_LEVELS
+from vmse._table._columns._choice import choose_column
+from vmse._table._columns._spellings import Key, loose_key, tidy_key
+from vmse._table._encoder import Encoder
+from vmse._table._reader import Table
+from vmse._table._scales import Scales
+from vmse._updating._sketch import Sketch, local_days
+
+N_SLOTS = 2**14  # For the checksums of rare levels. A later one takes an earlier one's place.
+COUNT_BITS = 3
+SETTLED_ROWS = 256  # Scales from so many rows are kept.
+MOST_OUTSIDE = 0.03  # With a larger share of rows beyond its range, a column is scaled anew.
+SCALE_ARRAYS = [field.name for field in fields(Scales) if field.name != "soft_limit"]
+
+
+def with_kinds(encoder: Encoder, kinds: dict[int, Column]) -> Encoder:
+    """With these columns read otherwise. A number that is new gives no input yet."""
+    if not kinds:
+        return encoder
+    columns = list(encoder.columns)
+    for j, kind in kinds.items():
+        columns[j] = kind
+    new = replace(encoder.reader, columns=tuple(columns))
+    if np.array_equal(new.sources, encoder.reader.sources):
+        return replace(encoder, reader=new)
+    old = {key: number for number, key in enumerate(number_keys(encoder))}
+    grown = replace(encoder, reader=new, scales=_idle(len(new.sources), encoder.scales))
+    origins = np.array([old.get(key, -1) for key in number_keys(grown)])
+    kept = np.flatnonzero(origins >= 0)
+    return replace(grown, scales=_with_rows(grown.scales, kept, encoder.scales.take(origins[kept])))
+
+
+def number_keys(encoder: Encoder) -> list[tuple[int, str, int]]:
+    """Names for the reader's numbers that last while others come and go."""
+    keys = [(j, "", 0) for j in encoder.reader.sources.tolist()]
+    for (j, name), numbers in encoder.cycles.items():
+        for place, number in enumerate(numbers):
+            keys[number] = j, name, place
+    return keys
+
+
+def _idle(n_numbers: int, like: Scales) -> Scales:
+    one = Scales.fit(np.zeros((1, 1)), slice(None))
+    return replace(one.take(np.zeros(n_numbers, np.intp)), soft_limit=like.soft_limit)
+
+
+def _with_rows(scales: Scales, numbers: NDArray[np.intp], rows: Scales) -> Scales:
+    arrays = {name: getattr(scales, name).copy() for name in SCALE_ARRAYS}
+    for name, array in arrays.items():
+        array[numbers] = getattr(rows, name)
+    return replace(scales, **arrays)
+
+
+def find_kinds(
+    encoder: Encoder,
+    table: Table,
+    rows: NDArray[np.intp],
+    marked: Collection[int],
+    unused: Collection[int],
+    sightings: NDArray[np.uint32],
+) -> tuple[Encoder, NDArray[np.uint32]]:
+    """Reads what it can of the `unused` columns, and admits the levels that have recurred."""
+    kinds: dict[int, Column] = {}
+    for j in unused:
+        kind = choose_column(table, j, rows, j in marked)
+        if not isinstance(kind, UnusedColumn):
+            kinds[j] = kind
+    open_columns = [*encoder.categorical, *(j for j in unused if j not in kinds)]
+    if open_columns:
+        sightings = sightings.copy() if len(sightings) else np.zeros(N_SLOTS, np.uint32)
+    for j in open_columns:
+        kind = encoder.columns[j]
+        if (grown := _with_levels(kind.category, table, j, rows, sightings)) is not kind.category:
+            assert grown is not None
+            kinds[j] = replace(kind, levels=grown) if isinstance(kind, NumberedColumn) else grown
+    return with_kinds(encoder, kinds), sightings
+
+
+def _with_levels(
+    kind: CategoricalColumn | None,
+    table: Table,
+    column: int,
+    rows: NDArray[np.intp],
+    sightings: NDArray[np.uint32],
+) -> CategoricalColumn | None:
+    """New levels follow the old. Adds the others to `sightings`, which cannot spell them."""
+    values, places = table.distinct(column)
+    found, words = np.bincount(places[rows]), kind.missing_words if kind else MISSING_WORDS
+    counts: Counter[Key] = Counter()
+    spellings: dict[Key, Any] = {}
+    for place in np.flatnonzero(found).tolist():
+        if kind is None or not kind.row_of(values[place]):
+            key = loose_key(tidy_key(values[place]), words)
+            counts[key] += int(found[place])
+            spellings.setdefault(key, None if key is None else values[place])
+    if kind is None:  # Gaps alone do not tell what the column holds.
+        counts.pop(None, 0)
+    n_lone = sum(n == 1 for n in counts.values())
+    is_identifier = n_lone >= IDENTIFIER_SHARE * len(rows) and len(rows) >= SETTLED_ROWS
+    admitted = []
+    for key in sorted(counts, key=repr):
+        if is_identifier:  # What it repeats by accident would give rows away.
+            is_common = counts[key] >= FEW_ROWS
+        else:
+            is_common = _sight(sightings, crc32(repr((column, key)).encode()), counts[key]) > 1
+        if is_common:
+            admitted.append(spellings[key])
+    if not (admitted := admitted[: MAX_LEVELS - len(kind.levels if kind else ())]):
+        return kind
+    if kind is None:
+        return CategoricalColumn(tuple(admitted), words, 0.5)
+    return replace(kind, levels=(*kind.levels, *admitted))
+
+
+def _sight(sightings: NDArray[np.uint32], checksum: int, n_rows: int) -> int:
+    """The rows that this level has had, as far as they are remembered."""
+    slot, most = checksum % len(sightings), 2**COUNT_BITS - 1
+    if int(sightings[slot]) >> COUNT_BITS == checksum >> COUNT_BITS:
+        n_rows += int(sightings[slot]) & most
+    sightings[slot] = checksum & ~most | min(n_rows, most)
+    return n_rows
+
+
+def rescale(
+    encoder: Encoder, sample: Sketch, cells: Sketch, is_young: bool, constrained: Collection[int]
+) -> Encoder:
+    """Scales anew the numbers that have outgrown their scales, by a `sample` of all rows.
+
+    `cells` are the batch's own, so that nothing rare in it is missed.
+    """
+    is_stale = _are_stale(encoder, sample.reading(encoder)) | is_young
+    kinds: dict[int, Column] = {}
+    for j in set(encoder.reader.sources[is_stale].tolist()).difference(constrained):
+        if isinstance(kind := encoder.columns[j], DateColumn):
+            instants = np.append(
+                sample.numbers[:, sample.places(j)], cells.numbers[:, cells.places(j)]
+            )
+            days = np.unique(local_days(kind, instants[~np.isnan(instants)]))
+            own = (
+                kind
+                if isinstance(kind, CalendarColumn)
+                else CalendarColumn(kind.zone, kind.day_first)
+            )
+            if added := tuple(name for name in _supported(days) if name not in own.cycles):
+                kinds[j] = replace(own, cycles=own.cycles + added)
+    encoder = with_kinds(encoder, kinds)
+    scales, numbers, own_numbers = encoder.scales, sample.reading(encoder), cells.reading(encoder)
+    is_idle = scales.knots[:, 0] == scales.knots[:, -1]
+    is_stale = ~is_idle & (_are_stale(encoder, numbers) | is_young)
+    if len(stale := np.flatnonzero(is_stale)):
+        ends = [end.reduce(own_numbers) for end in (np.fmin, np.fmax)]
+        values = np.vstack([numbers, *ends, scales.knots[:, [0, -1]].T])[:, stale]
+        fitted = Scales.fit(values, slice(None))
+        varies = np.flatnonzero(fitted.knots[:, 0] < fitted.knots[:, -1])
+        scales = _with_rows(scales, stale[varies], fitted.take(varies))
+    values = np.vstack([numbers, own_numbers])
+    if len(woken := np.flatnonzero(is_idle & (np.fmin.reduce(values) < np.fmax.reduce(values)))):
+        scales = _with_rows(scales, woken, Scales.fit(values[:, woken], slice(None)))
+    are_gaps = np.isnan(values)
+    has_missing = encoder.scales.has_missing | are_gaps.any(axis=0) & ~are_gaps.all(axis=0)
+    scales = replace(scales, has_missing=has_missing)
+    return encoder if _are_equal(scales, encoder.scales) else replace(encoder, scales=scales)
+
+
+def read_alike(old: Encoder, new: Encoder) -> bool:
+    pairs = zip(old.reader.kinds.values(), new.reader.kinds.values(), strict=True)
+    return (
+        old.sparse is new.sparse
+        and all(a is b or type(a) is type(b) is UnusedColumn for a, b in pairs)
+        and _are_equal(old.scales, new.scales)
+    )
+
+
+def _are_equal(first: Scales, second: Scales) -> bool:
+    return all(np.array_equal(getattr(first, a), getattr(second, a)) for a in SCALE_ARRAYS)
+
+
+def _are_stale(encoder: Encoder, numbers: Floats) -> NDArray[np.bool_]:
+    least, most = encoder.scales.knots[:, [0, -1]].T
+    return ((numbers < least) | (numbers > most)).mean(axis=0) > MOST_OUTSIDE
