@@ -7,6 +7,7 @@ earlier rows what the curvature does in recursive least squares.
 from dataclasses import replace
 from functools import partial
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
