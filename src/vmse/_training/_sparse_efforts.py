@@ -5,7 +5,6 @@ an interaction. Smoothers, which need each row's distance from each other, have 
 """
 
 from dataclasses import replace
-from typing import Any
 
 from vmse._training._network_learner import NetworkRecipe
 from vmse._training._sparse import SparseSettings
@@ -14,13 +13,14 @@ ALL_WEIGHTS = 2**22
 
 # For tables in which every column tells a little, as a topic's words do.
 DIFFUSE = NetworkRecipe(
-    "diffuse", (), learning_rate=0.004, hat_levels=5, max_epochs=48, patience=2,
+    "diffuse", (), learning_rate=0.006, hat_levels=5, max_epochs=21, patience=2,
     category_dropout=0.15, sparse=SparseSettings(50, 0.45, 0.35, ALL_WEIGHTS),
 )  # fmt: skip
 # For those in which a few tell much.
 POINTED = replace(
-    DIFFUSE, name="pointed", category_dropout=0.0, sparse=SparseSettings(25, 0.25, 0.8, ALL_WEIGHTS)
-)
+    DIFFUSE, name="pointed", learning_rate=0.009, max_epochs=15, category_dropout=0.0,
+    sparse=SparseSettings(25, 0.25, 0.8, ALL_WEIGHTS),
+)  # fmt: skip
 # Rare inputs learn slowly, so that they are not memorised before interactions are found.
 COMMON = NetworkRecipe(
     "common", (32, 16), hat_levels=0, max_epochs=48, patience=2, category_dropout=0.08,
@@ -31,12 +31,11 @@ BROAD = NetworkRecipe(
     detail_gains=(0.3, 2), sparse=SparseSettings(30, 0.1, 0.4, 2**18),
 )  # fmt: skip
 
-_QUICK: dict[str, Any] = {"n_estimators": 4, "max_epochs": 24}
 _STANDARD = [COMMON, DIFFUSE, POINTED, BROAD]
 SPARSE_RECIPES = {
     "fast": [
-        replace(COMMON, hat_levels=6, hat_gain=0.8, **_QUICK),
-        replace(DIFFUSE, sparse=SparseSettings(50, 0.4, 0.5, ALL_WEIGHTS), **_QUICK),
+        replace(COMMON, n_estimators=4, max_epochs=24, hat_levels=6, hat_gain=0.8),
+        replace(DIFFUSE, n_estimators=4, sparse=SparseSettings(50, 0.4, 0.5, ALL_WEIGHTS)),
     ],
     "standard": _STANDARD,
     "thorough": [
