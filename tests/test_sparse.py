@@ -317,3 +317,10 @@ def test_a_frame_mixes_sparse_columns_with_any_others():
     assert list(model.categories_) == ["wall"]
     assert_array_equal(model.predict(X.iloc[:, ::-1]), model.predict(X))
     assert_array_equal(model.predict(X[:3].to_dict("records")), model.predict(X)[:3])
+
+
+def test_a_time_limit_samples_sparse_rows():
+    X, y = table(6000)
+    model = regressor(effort="standard", max_time=1e-3).fit(X, y)
+    assert 100 < np.isfinite(model.oob_prediction_).sum() < len(y)
+    assert np.corrcoef(model.predict(X), y)[0, 1] > 0.3
