@@ -1,3 +1,4 @@
+import os
 from importlib import import_module
 
 import pytest
@@ -5,6 +6,7 @@ from hypothesis import settings
 
 from vmse import _kernel
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # onnxruntime reports its use unless told not to.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
