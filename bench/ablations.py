@@ -18,8 +18,8 @@ SETTINGS = {
 # No public parameter reaches these parts.
 REMOVALS = {
     "no smoothers": lambda effort: effort._replace(smoothers=[], gaussian=None),
-    "no additive member": lambda effort: effort._replace(
-        networks=[recipe for recipe in effort.networks if recipe.name != "additive"]
+    "no additive members": lambda effort: effort._replace(
+        networks=[recipe for recipe in effort.networks if recipe.hidden_layer_sizes]
     ),
     "no whitening": lambda effort: effort._replace(
         networks=[replace(recipe, basis=None) for recipe in effort.networks],

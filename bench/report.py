@@ -54,6 +54,7 @@ SECTIONS = {
     "amounts": lambda results: [("counts-and-costs.md", "results", distributions.amounts(results))],
     "series": lambda results: [("forecasting.md", "results", distributions.series(results))],
     "calls": lambda results: [(BENCHMARKS, "calls", speed.calls(results))],
+    "time-limits": lambda rows: [("tables.md", "time limits", speed.time_limits(rows))],
     "smoother": lambda results: [(BENCHMARKS, "smoother", speed.calls(results))],
     "explaining-exactness": lambda rows: [(EXPLAINING, "exactness", explaining.exactness(rows))],
     "explaining-shap": lambda rows: [(EXPLAINING, "shap", explaining.against_shap(rows))],

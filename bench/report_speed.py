@@ -74,3 +74,11 @@ def calls(results):
             cells[run["model"].startswith("vmse")].append(text)
         rows[group] = {"vmse": "<br>".join(cells[True]), "Peers": "<br>".join(cells[False])}
     return pd.DataFrame(rows).T.rename_axis("Call")
+
+
+def time_limits(results):
+    used = results.used.map(lambda share: f", {share:.0%}" if share < 0.995 else "")
+    cells = results.fit.map(duration) + " (" + results.score.map("{:.3f}".format) + used + ")"
+    columns = results.effort + ", " + results.limit.map("{:g} s".format)
+    table = pd.DataFrame({"Table": results.table, "column": columns, "cell": cells})
+    return table.pivot(index="Table", columns="column", values="cell").loc[results.table.unique()]

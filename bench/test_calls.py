@@ -13,6 +13,7 @@ import pytest
 from mapie.classification import SplitConformalClassifier
 from mapie.regression import SplitConformalRegressor
 from rivals import make_catboost, make_lightgbm, make_stopped_lightgbm, make_vmse
+from sklearn.multioutput import MultiOutputClassifier
 from sklearn.neural_network import MLPRegressor
 
 import vmse
@@ -24,6 +25,7 @@ MAKERS = {
     "LightGBM": make_lightgbm,
     "CatBoost": make_catboost,
 }
+QUANTILES = (0.05, 0.5, 0.95)
 LIBRARIES = {"NumPy": np.asarray, "pandas": pd.DataFrame, "Polars": pl.DataFrame}
 
 
@@ -174,6 +176,93 @@ def test_uncertainty(benchmark, n_rows, n_classes, model):
         task,
         3 if n_rows > 1 else 99,
     )
+
+
+SMALL_AND_LARGE = [(n, library) for n in (1, 10_000) for library in LIBRARIES]
+
+
+@cache
+def quantile_trees():
+    X, y = make_table(3000, 20)
+    makers = (make("LightGBM", 0, 1).set_params(objective="quantile", alpha=q) for q in QUANTILES)
+    return [trees.fit(X, y) for trees in makers]
+
+
+@pytest.mark.parametrize(("n_rows", "library"), SMALL_AND_LARGE)
+@pytest.mark.parametrize(
+    ("call", "model"),
+    [
+        ("predict_quantiles", "vmse"),
+        ("predict_quantiles", "LightGBM, 3 of them"),
+        ("explain", "vmse"),
+        ("explain", "LightGBM"),
+        ("predict_gradient", "vmse"),
+    ],
+)
+def test_beyond_the_prediction(benchmark, call, model, n_rows, library):
+    n_rows = min(n_rows, 300) if call == "explain" else n_rows
+    X = make_table(n_rows, 20, 0, library, seed=2)[0]
+    if model == "vmse":
+        task = partial(getattr(fitted(model, 20, 0, library), call), X)
+    elif call == "explain":
+        task = partial(fitted(model, 20, 0, library).predict, X, pred_contrib=True)
+    else:
+        boosters = [trees.booster_ for trees in quantile_trees()]
+
+        def task():
+            return np.transpose([own.predict(np.asarray(X), num_threads=1) for own in boosters])
+
+    group = f"{call}: {describe(n_rows, 20, 0, library)}"
+    result = run(benchmark, group, model, task, 2 if n_rows > 1 else 20)
+    assert len(getattr(result, "values", result)) == n_rows
+
+
+@pytest.mark.parametrize("model", ["vmse", "LightGBM"])
+@pytest.mark.parametrize("n_rows", [1, 10_000])
+def test_requests(benchmark, n_rows, model):
+    """Dicts with their keys in another order, which LightGBM needs a frame for."""
+    estimator, X = fitted(model, 20, 0, "pandas"), make_table(n_rows, 20, 0, "pandas", seed=2)[0]
+    rows = X.iloc[:, ::-1].to_dict("records")
+
+    def task():
+        return estimator.predict(rows if model == "vmse" else pd.DataFrame(rows, columns=X.columns))
+
+    group = f"predict: {describe(n_rows, 20, 0, 'dicts')}"
+    answers = run(benchmark, group, model, task, 3 if n_rows > 1 else 99)
+    assert np.array_equal(answers, estimator.predict(X))
+
+
+@pytest.mark.parametrize("model", ["vmse fast", "LightGBM"])
+@pytest.mark.parametrize(
+    ("n_rows", "library"), [(500, "NumPy"), (10_000, "pandas"), (100_000, "Polars")]
+)
+@pytest.mark.parametrize("kind", ["Poisson", "monotone", "10 labels", "dated"])
+def test_other_fits(benchmark, kind, n_rows, library, model):
+    X, y = make_table(n_rows + 3000, 20)
+    estimator, is_vmse = make(model, kind == "10 labels", 1), model.startswith("vmse")
+    rng, dates = np.random.default_rng(1), {}
+    if kind == "Poisson":
+        y = rng.poisson(np.exp(np.tanh(y / 2)))
+        estimator.set_params(**{"loss" if is_vmse else "objective": "poisson"})
+    elif kind == "monotone":
+        name = "monotonic_cst" if is_vmse else "monotone_constraints"
+        estimator.set_params(**{name: np.eye(20, dtype=int)[4].tolist()})
+    elif kind == "10 labels":
+        y = y[:, None] + X[:, 5:15] > 2
+        estimator = estimator if is_vmse else MultiOutputClassifier(estimator)
+    else:
+        when = pd.date_range("2020", "2022", len(y)).round("s")[rng.permutation(len(y))]
+        y = y + np.sin(when.hour.to_numpy() / 4)
+        cycles = {"hour": when.hour, "weekday": when.weekday, "day": when.day_of_year}
+        dates = {"when": when.as_unit("ms")} if is_vmse else cycles
+        library = "pandas" if library == "NumPy" else library
+    if library != "NumPy":
+        columns = {f"x{j}": column for j, column in enumerate(X.T)} | dates
+        X = LIBRARIES[library]({name: np.asarray(own) for name, own in columns.items()})
+    task = partial(estimator.fit, X[:n_rows], y[:n_rows])
+    run(benchmark, f"fit: {n_rows:,} × 20, {kind}, {library}", model, task, 1 + (n_rows < 10**5))
+    benchmark.extra_info["score"] = estimator.score(X[n_rows:], y[n_rows:])
+    assert benchmark.extra_info["score"] > 0 or not is_vmse
 
 
 @pytest.mark.parametrize("model", ["vmse", "scikit-learn MLP, 15 of them"])

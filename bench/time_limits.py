@@ -1,11 +1,12 @@
 """How closely a fit keeps to `max_time`, on tables of many shapes, and what the limit costs."""
 
 import argparse
-import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from results import write_results
+from timing import timed
 
 import vmse
 
@@ -54,15 +55,11 @@ def measure(name, effort, limits, n_jobs):
     X, y = make(*TABLES[name])
     kind = vmse.VMSEClassifier if y.dtype == object else vmse.VMSERegressor
     for limit in limits:
-        model, start = (
-            kind(effort, max_time=limit, n_jobs=n_jobs, random_state=0),
-            time.perf_counter(),
-        )
-        model.fit(X[:-N_TEST], y[:-N_TEST])
-        row = {"table": name, "effort": effort, "limit": limit, "fit": time.perf_counter() - start}
+        model = kind(effort, max_time=limit, n_jobs=n_jobs, random_state=0)
+        seconds = timed(partial(model.fit, X[:-N_TEST], y[:-N_TEST]))[1]
+        row = {"table": name, "effort": effort, "limit": limit, "fit": seconds}
         row["score"] = model.score(X[-N_TEST:], y[-N_TEST:])
-        row["rows"] = np.isfinite(model.oob_prediction_.reshape(len(y) - N_TEST, -1)[:, 0]).sum()
-        row["recipes"] = len(model.recipes_)
+        row["used"] = np.isfinite(model.oob_prediction_).mean()
         print(*(f"{v:.3f}" if isinstance(v, float) else v for v in row.values()), flush=True)
         yield row
 
@@ -70,7 +67,7 @@ def measure(name, effort, limits, n_jobs):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", nargs="+", default=TABLES)
-    parser.add_argument("--efforts", nargs="+", default=["standard", "thorough"])
+    parser.add_argument("--efforts", nargs="+", default=["standard"])
     parser.add_argument("--limits", nargs="+", type=float, default=[2, 8])
     parser.add_argument("--n-jobs", type=int, default=1)
     given = parser.parse_args()
