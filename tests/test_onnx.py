@@ -1,19 +1,19 @@
 """The exported graph, run by onnxruntime, against the model itself."""
 
 import datetime as dt
-import os
 import sys
 from dataclasses import replace
 from functools import cache
-from importlib import import_module
 
 import numpy as np
 import onnx
+import onnxruntime
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 from saved_models import FIXTURES, TABLE
 from scipy.sparse import csr_array
 from sklearn.exceptions import NotFittedError
@@ -30,9 +30,6 @@ from vmse._table._encoder import Encoder
 from vmse._table._reader import Table
 from vmse._training._features import Smoother
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read on import.
-onnxruntime = import_module("onnxruntime")
-InvalidArgument = onnxruntime.capi.onnxruntime_pybind11_state.InvalidArgument
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 QUICK = {"effort": "fast", "random_state": 0, "n_jobs": 1}
 SHORT = {"max_epochs": 3, "n_estimators": 4, "random_state": 0, "n_jobs": 1}
@@ -224,6 +221,18 @@ def test_a_forecast_agrees_before_within_and_after_the_training_period(kind):
         forecast = replace(inner.forecast, share=0.4, timed=timed, timeless=timeless, trends=trends)
         model._model = replace(inner, forecast=forecast)
         assert_agrees(model, X)
+
+
+@pytest.mark.parametrize(
+    ("kind", "first"), [(vmse.VMSERegressor, "partial_fit"), (vmse.VMSEClassifier, "fit")]
+)
+def test_an_updated_model_agrees_on_its_new_levels(kind, first):
+    X, y = mixed_table()
+    X.loc[400::3, "label"] = "unseen"
+    y = y if kind is vmse.VMSERegressor else np.digitize(y, [0, 3])
+    model = getattr(kind(**SHORT), first)(X[:300], y[:300]).partial_fit(X[300:], y[300:])
+    assert "unseen" in model.categories_["label"]
+    assert_agrees(model, new_rows())
 
 
 @pytest.mark.parametrize("kind", ["regressor", "classifier"])
