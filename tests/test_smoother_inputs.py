@@ -16,7 +16,8 @@ from vmse.datasets import load_motorcycle
 
 
 @parametrize_with_checks(
-    [KernelSmoother()], expected_failed_checks=lambda _: {"check_fit1d": "It is one column."}
+    [KernelSmoother(), KernelSmoother(3, 0.1, robust=True)],
+    expected_failed_checks=lambda _: {"check_fit1d": "It is one column."},
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
@@ -130,17 +131,17 @@ def test_bad_weights_are_named(weights):
         KernelSmoother().fit([[0], [1], [2]], [0, 1, 0], weights)
 
 
-def test_reordered_columns_are_refused():
+def test_reordered_columns_are_matched_by_name():
     X = pd.DataFrame(np.random.default_rng(0).random((20, 2)), columns=["a", "b"])
-    with pytest.raises(ValueError, match="same order"):
-        KernelSmoother().fit(X, X["a"]).predict(X[["b", "a"]])
+    model = KernelSmoother().fit(X, X["a"])
+    assert_array_equal(model.predict(X[["b", "a"]]), model.predict(X))
 
 
 def test_names_are_checked_in_every_container_and_after_loading(tmp_path):
     a, b = np.random.default_rng(0).random((2, 20))
     save(KernelSmoother().fit(pa.record_batch({"a": a, "b": b}), a), tmp_path / "model")
-    with pytest.raises(ValueError, match="same order"):
-        load(tmp_path / "model").predict(pl.DataFrame({"b": b, "a": a}))
+    with pytest.raises(ValueError, match="lacks the column 'a'"):
+        load(tmp_path / "model").predict(pl.DataFrame({"b": b, "c": a}))
 
 
 def test_a_failed_refit_leaves_the_earlier_fit():

@@ -124,6 +124,19 @@ class Curve:
         unsorted[:, order] = results
         return unsorted
 
+    def evaluate_with_influence(self, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return values at sorted points, and the leverage per unit of weight of a light row there.
+
+        That is infinite far from the data.
+        """
+        influence = np.full(len(queries), np.inf)
+        for rows, window, values in self.features.chunks(queries):
+            density = values @ self.mass[span(window, self.features.width)]
+            whitened = values @ self._solved.roots[window].T
+            squares = np.einsum("ij,ij->i", whitened, whitened)
+            np.divide(squares, density, out=influence[rows], where=density > _LEAST_DENSITY)
+        return self.evaluate(queries)[0], influence
+
     def _average_directly(self, queries: np.ndarray, n_slopes: int) -> np.ndarray:
         """Return rows of values, least squared distances, total shifted weights, and slopes."""
         results = np.empty((3 + n_slopes, len(queries)))

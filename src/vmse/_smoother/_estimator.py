@@ -16,9 +16,11 @@ from vmse._sgd import Seed
 from vmse._smoother._compile import compile_curve
 from vmse._smoother._compiled import CompiledSmoother
 from vmse._smoother._copies import label_near_copies
-from vmse._smoother._curve import Curve, Solved
-from vmse._smoother._sample import Sample, collect_rows, label_runs, merge_copies
-from vmse._smoother._search import Request, resolve
+from vmse._smoother._curve import Curve
+from vmse._smoother._fit import Fit
+from vmse._smoother._robust import fit_robustly, standardise_robustly
+from vmse._smoother._sample import collect_rows, merge_copies
+from vmse._smoother._search import Request
 from vmse._smoother._system import LAM_RANGE
 from vmse._smoother._units import Units, Width, measure_units, read_finite, read_sigma
 from vmse._table._containers import open_column
@@ -53,6 +55,9 @@ class KernelSmoother(Stored, RegressorMixin, BaseEstimator):
     clip : bool, default=True
         Keep predictions within the range of y. The exact curve can reach huge values away
         from the data.
+    robust : bool, default=False
+        Discount rows whose y lies far from the curve when their neighbours' do not. Open settings,
+        errors and the range of y then come from the rows that remain.
 
     Attributes
     ----------
@@ -64,6 +69,9 @@ class KernelSmoother(Stored, RegressorMixin, BaseEstimator):
         tr(H) and tr(H Hᵀ), where H maps y to the fitted values.
     leverages_ : ndarray of shape (n_samples,)
         The diagonal of H.
+    robust_weights_ : ndarray of shape (n_samples,) or None
+        The factor on each row's weight, from 1 for an ordinary row to 0 for an outlier. None
+        unless `robust`.
     mse_, loo_mse_ : float
         The mean squared residual, and the leave-one-out score mean((r / (1 - h))²).
     noise_std_ : float
@@ -79,6 +87,9 @@ class KernelSmoother(Stored, RegressorMixin, BaseEstimator):
     >>> smoother = vmse.KernelSmoother(sigma=3, lam=0.1).fit(X, y)
     >>> round(smoother.df_, 1)
     13.2
+    >>> y[40] = 500
+    >>> vmse.KernelSmoother(robust=True).fit(X, y).robust_weights_[39:42]
+    array([1., 0., 1.])
     """
 
     sigma_: Width | NDArray[Any]
@@ -86,6 +97,7 @@ class KernelSmoother(Stored, RegressorMixin, BaseEstimator):
     df_: float
     df_variance_: float
     leverages_: Floats
+    robust_weights_: Floats | None
     mse_: float
     loo_mse_: float
     noise_std_: float
@@ -103,6 +115,7 @@ class KernelSmoother(Stored, RegressorMixin, BaseEstimator):
         df_kind: str = "trace",
         criterion: str = "loo",
         clip: bool = True,
+        robust: bool = False,
     ) -> None:
         self.sigma = sigma
         self.lam = lam
@@ -110,6 +123,7 @@ class KernelSmoother(Stored, RegressorMixin, BaseEstimator):
         self.df_kind = df_kind
         self.criterion = criterion
         self.clip = clip
+        self.robust = robust
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the smoother, and find the settings that were left open.
@@ -151,41 +165,38 @@ class KernelSmoother(Stored, RegressorMixin, BaseEstimator):
         rows, point_starts, _ = collected
         units = measure_units(names, reader, rows.points[point_starts], rows.means, rows.weights)
         if request.is_open:
-            labels = label_near_copies(units.to_points(rows.points), units.from_y(rows.means))
+            standardise = standardise_robustly if self.robust else units.from_y
+            labels = label_near_copies(units.to_points(rows.points), standardise(rows.means))
             collected = collected if labels is None else merge_copies(collected, labels)
         if given_sigma is not None:
             units = replace(units, x_scale=given_sigma)
         rows, point_starts, place_of_row = collected
-        unit_weight = rows.weights.sum() / rows.count_observations()
-        rows = rows._replace(
-            points=units.to_points(rows.points),
-            weights=rows.weights / unit_weight,
-            means=units.from_y(rows.means),
-            left_out=rows.left_out / unit_weight,
-        )
-        system, sigmas, lam = resolve(rows.merge(point_starts), request)
-        solved = Solved(system, lam)
+        if self.robust:
+            fit, trust = fit_robustly(collected, units, request)
+        else:
+            fit, trust = Fit.of(rows, point_starts, units, request), np.ones(len(rows.weights))
 
-        scale = units.x_scale.copy()
-        with np.errstate(over="ignore"):
-            scale[units.columns] *= sigmas
         record_columns(self, table)
-        self._curve = Curve.of(system, solved)
-        self._units = replace(units, x_scale=scale.clip(max=np.finfo(float).max))
-        is_one = len(scale) == 1 or (given_sigma is not None and np.ndim(self.sigma) == 0)
+        self._curve, self._units, solved = fit.curve, fit.units, fit.solved
+        is_one = numbers.shape[1] == 1 or (given_sigma is not None and np.ndim(self.sigma) == 0)
         self.sigma_ = self._units.report_sigma(is_one)
-        self.lam_, self.df_, self.df_variance_ = lam, solved.df, solved.df_variance
-        point_of_row = label_runs(point_starts, len(rows.weights))
-        self.leverages_ = weights / unit_weight
-        self.leverages_[used] *= solved.influence[point_of_row[place_of_row]]
-        self._record_errors(rows, point_of_row, solved)
+        self.lam_, self.df_, self.df_variance_ = solved.lam, solved.df, solved.df_variance
+        influence = np.zeros(len(trust))
+        influence[trust > 0] = fit.influence * trust[trust > 0]
+        self.leverages_ = weights / fit.unit_weight
+        self.leverages_[used] *= influence[place_of_row]
+        self.robust_weights_ = None
+        if self.robust:
+            self.robust_weights_ = np.ones(len(weights))
+            self.robust_weights_[used] = trust[place_of_row]
+        self._record_errors(fit)
         return self
 
-    def _record_errors(self, rows: Sample, point_of_row: np.ndarray, solved: Solved) -> None:
-        fitted, scale = solved.fitted[point_of_row], self._units.y_scale
+    def _record_errors(self, fit: Fit) -> None:
+        rows, solved, fitted, scale = fit.rows, fit.solved, fit.fitted, fit.units.y_scale
         count = rows.count_observations()
         residual_sum = float(rows.squared_error(fitted))
-        loo_sum = float(rows.squared_error(fitted, solved.influence[point_of_row]))
+        loo_sum = float(rows.squared_error(fitted, fit.influence))
         self.mse_ = residual_sum / count * scale * scale
         self.loo_mse_ = loo_sum / count * scale * scale
         residual_df = count - 2 * solved.df + solved.df_variance
@@ -304,6 +315,7 @@ class KernelSmoother(Stored, RegressorMixin, BaseEstimator):
         check_option("df_kind", self.df_kind, ("trace", "variance"))
         check_option("criterion", self.criterion, ("loo", "residual"))
         check_flag("clip", self.clip)
+        check_flag("robust", self.robust)
         sigma = None if is_auto(self.sigma) else 1.0  # A given sigma becomes the unit of X.
         lam = None if is_auto(self.lam) else _check_lam(self.lam)
         df = None if self.df is None else check_number("df", self.df)

@@ -31,10 +31,10 @@ class Trial(NamedTuple):
 
 
 class Scan(ABC):
-    """With `tame`, scores include the cost of ringing."""
+    """With `tame`, scores include the cost of ringing, and `df_cost` times log(df)."""
 
-    def __init__(self, system: System, tame: bool) -> None:
-        self.system, self._tame = system, tame
+    def __init__(self, system: System, tame: bool, df_cost: float) -> None:
+        self.system, self._tame, self._df_cost = system, tame, df_cost
         self._count = system.sample.count_observations()
 
     @abstractmethod
@@ -60,6 +60,8 @@ class Scan(ABC):
         decades = -np.log10(np.minimum(lams, 1))
         ringing = np.tanh(decades / _RINGING_DECADES) * np.minimum(dfs / _RINGING_DF, 1) ** 2
         scores = self._count * np.log(errors) + self._tame * _MOST_RINGING_COST * ringing
+        if self._tame and self._df_cost:
+            scores += self._df_cost * np.log(np.maximum(dfs, 2))
         best = scores.argmin()
         return Trial(float(scores[best]), float(errors[best]), float(lams[best]))
 
@@ -76,16 +78,16 @@ class Scan(ABC):
         return float(10**power)
 
 
-def scan(system: System, tame: bool = False) -> Scan:
+def scan(system: System, tame: bool = False, df_cost: float = 0.0) -> Scan:
     dense = system.features.n_windows == 1 or system.size <= _MOST_DENSE_FEATURES
-    return (SpectralScan if dense else BandedScan)(system, tame)
+    return (SpectralScan if dense else BandedScan)(system, tame, df_cost)
 
 
 class SpectralScan(Scan):
     """One eigendecomposition serves every lam."""
 
-    def __init__(self, system: System, tame: bool) -> None:
-        super().__init__(system, tame)
+    def __init__(self, system: System, tame: bool, df_cost: float) -> None:
+        super().__init__(system, tame, df_cost)
         gram = to_dense(system.gram)
         used = np.diag(gram) > _NEGLIGIBLE_EIGENVALUE**1.5
         values, vectors = eigh(gram[np.ix_(used, used)], driver="evd", check_finite=False)

@@ -35,6 +35,7 @@ class Request(NamedTuple):
     df: float | None
     df_kind: str
     leave_out: bool
+    df_cost: float = 0.0  # What tuning charges for log(df), if all three settings are open.
 
     @property
     def is_open(self) -> bool:
@@ -56,7 +57,7 @@ class Choice(NamedTuple):
 
 def resolve(sample: Sample, request: Request) -> tuple[System, np.ndarray, float]:
     """Return the system at the chosen sigma, that sigma for each column, and the chosen lam."""
-    sigma, lam, df, kind, _ = request
+    sigma, lam, df, kind, *_ = request
     n_points, n_columns = sample.points.shape
     if df is not None and not 1 <= df <= n_points:
         raise _OutOfReachError(df, "on these distinct rows", 1, n_points)
@@ -209,7 +210,8 @@ class _Ladder:
 
     def _scan(self, octave: float, lam: float) -> Scan:
         sample = self._stand_in.sample.over(2**octave * self._ratios)
-        return scan(System.cover(sample, lam, self._max_rank, roughly=True), self._both_open)
+        system = System.cover(sample, lam, self._max_rank, roughly=True)
+        return scan(system, self._both_open, self._request.df_cost)
 
 
 def _weigh_columns(stand_in: StandIn, request: Request, n_points: int, even: Choice) -> Choice:
@@ -251,7 +253,7 @@ def _move_to_all_points(
     for wider in octave + np.arange(_MOST_WIDENINGS) / 2:
         with suppress(SigmaTooSmallError):
             system = system_at(wider)
-            trial = _choose_lam(scan(system, request.is_all_open), request)
+            trial = _choose_lam(scan(system, request.is_all_open, request.df_cost), request)
             if system.audit is None or trial.error <= _STAND_IN_MARGIN * wanted.error:
                 return system, 2**wider * ratios, trial.lam
             del system  # Its features can fill a gigabyte.

@@ -1,7 +1,7 @@
 """The change between the user's columns and targets and the numbers that the smoother works on."""
 
 import datetime as dt
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,9 @@ class Units:
         with np.errstate(over="ignore"):
             points = (numbers[:, kept] - self.x_center[kept]) / self.x_scale[kept]
         return np.ascontiguousarray(points.clip(-_FARTHEST, _FARTHEST))
+
+    def for_targets(self, y: np.ndarray, weights: np.ndarray) -> "Units":
+        return replace(self, **_measure_targets(y, weights))
 
     def y_bounds(self, clip: bool) -> tuple[float, float]:
         """The least and greatest standardised prediction."""
@@ -132,9 +135,13 @@ def measure_units(
     columns = spread > 0
     x_scale = np.where(columns, spread, 1.0)
     columns[0] |= not columns.any()
-    y_center, y_scale = _mean_and_deviation(y, weights)
-    y_range = float(y.min()), float(y.max())
-    return Units(names, reader, center, x_scale, columns, y_center, y_scale or 1.0, *y_range)
+    return Units(names, reader, center, x_scale, columns, **_measure_targets(y, weights))
+
+
+def _measure_targets(y: np.ndarray, weights: np.ndarray) -> dict[str, Any]:
+    center, scale = _mean_and_deviation(y, weights)
+    low, high = float(y.min()), float(y.max())
+    return {"y_center": center, "y_scale": scale or 1.0, "y_min": low, "y_max": high}
 
 
 def measure_spread(X: np.ndarray) -> np.ndarray:

@@ -28,10 +28,11 @@ def smoother(
     Parameters
     ----------
     model : KernelSmoother
-    X : array or data frame of shape (n_samples, 1)
+    X : array or data frame of shape (n_samples, 1), or one column
         Numbers, dates, times or durations.
     y : array of shape (n_samples,), default=None
-        Drawn as dots, if given.
+        Drawn as dots, if given. If X and y are what a robust smoother was fitted to, rows that
+        kept less than half their weight are crossed.
     coverage : float, default=0.95
     ax : matplotlib.axes.Axes or None, default=None
         Where to draw. None makes a new figure.
@@ -56,6 +57,9 @@ def smoother(
     grid = np.linspace(x.min(), x.max(), 400)
     curve, std = model._evaluate(grid[:, None], return_std=True)
     reach = ndtri((1 + check_coverage(coverage)) / 2) * std
+    if y is not None:
+        targets = np.asarray(shaped_like(y, x))
+        outliers = _find_outliers(model, x, targets)
     ax = axes_or_new(ax)
     name, sigma = as_text(units.names[0] if units.names else "x"), f"{units.x_scale[0]:.3g}"
     (kind,) = units.reader.columns
@@ -70,17 +74,33 @@ def smoother(
         unit, length = _time_unit(units.x_scale[0])
         sigma = f"{units.x_scale[0] / length:.3g} {unit}"
     if y is not None:
-        ax.scatter(x, shaped_like(y, x), s=8, c="0.3", label="Data")
+        ax.scatter(x, targets, s=8, c="0.3", label="Data")
+        if len(outliers):
+            ax.scatter(x[outliers], targets[outliers], marker="x", c="C3", label="Outliers")
     band = f"{100 * coverage:g}% band"
     ax.fill_between(grid, curve - reach, curve + reach, alpha=0.3, linewidth=0, label=band)
     ax.plot(grid, curve, label=f"σ = {sigma}, λ = {model.lam_:.3g}")
     if model.clip and (margin := units.y_max - units.y_min):
         # In a gap the band can be wide enough to flatten everything else.
         low, high = ax.get_ylim()
-        ax.set_ylim(max(low, units.y_min - margin), min(high, units.y_max + margin))
+        least, most = units.y_min - margin, units.y_max + margin
+        if y is not None and len(outliers):
+            least, most = min(least, targets.min() - margin), max(most, targets.max() + margin)
+        ax.set_ylim(max(low, least), min(high, most))
     ax.set(xlabel=name, ylabel="y")
     ax.legend()
     return ax
+
+
+def _find_outliers(model: KernelSmoother, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Weights belong to the fitted rows, which show themselves by having the fit's residuals."""
+    weights = model.robust_weights_
+    if weights is not None and len(weights) == len(x) and (fitted := model.leverages_ > 0).any():
+        residuals = y[fitted] - model._evaluate(x[fitted, None], return_std=False)
+        # The margin allows for sample weights, which are not kept.
+        if np.average(residuals**2, weights=weights[fitted]) <= 2 * model.mse_ + 1e-12 * y.var():
+            return np.flatnonzero(weights < 0.5)
+    return np.empty(0, np.intp)
 
 
 def _time_unit(microseconds: float) -> tuple[str, float]:

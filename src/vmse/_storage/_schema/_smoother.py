@@ -90,6 +90,7 @@ _REPORTS = {
     "sigma": [float, dt.timedelta, np.timedelta64, FLOATS, Array(object)],
     **dict.fromkeys(["lam", "df", "df_variance", "mse", "loo_mse", "noise_std"], float),
     "leverages": FLOATS,
+    "robust_weights": [FLOATS, NONE],
 }
 _COMPILED_PARTS = {"networks": Networks, "input_map": InputMap, "units": Units, "clip": bool}
 
@@ -153,7 +154,7 @@ def _smoother_from_1(old: dict[str, Any]) -> Node:
     keys = "sigma", "lam", "df", "df_variance", "mse", "loo_mse", "noise_std", "leverages", "curve"
     units = _units_from_1(old["units_"].fields, old.get("feature_names_in_"))
     fitted = {key: old[f"{key}_"] for key in keys}
-    return node("smoother", **estimator_fields(old), **fitted, units=units)
+    return node("smoother", **estimator_fields(old), **fitted, robust_weights=None, units=units)
 
 
 def _curve_from_1(old: dict[str, Any]) -> Node:
