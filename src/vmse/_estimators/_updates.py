@@ -16,7 +16,16 @@ from vmse._table._names import marked_columns, read_columns, record_columns
 from vmse._table._reader import Table
 from vmse._table._targets import read_weights
 from vmse._training._deadline import Deadline
-from vmse._updating import Batch, State, Targets, adopt, start_blank, update_in_time
+from vmse._updating import (
+    Batch,
+    State,
+    Targets,
+    adopt,
+    checksum_of,
+    remembering,
+    start_blank,
+    update_in_time,
+)
 
 if TYPE_CHECKING:
     from vmse._estimators._base import TableEstimator
@@ -62,6 +71,7 @@ def learn_batch(
 
     marked = marked_columns(estimator.categorical_features, table)
     batch = Batch(table, y, weights, chosen, marked, directions)
+    checksum = checksum_of(batch)
     is_first = not hasattr(estimator, "_model")
     settings = partial(estimator._settings, table.n_columns, deadline=deadline)
     if is_first and (fit is None or len(batch.rows) < FITTED_ROWS):
@@ -78,8 +88,11 @@ def learn_batch(
                 "call fit."
             )
         state = _state_of(estimator, batch, is_learned=False)
+        if checksum and checksum in state.stream.checksums:
+            return
         state = update_in_time(state, batch, settings(0))
 
+    state = remembering(state, checksum)
     if is_first:
         record_columns(estimator, table)
     estimator._model, estimator._stream, estimator.recipes_, estimator._importances = state[:4]

@@ -43,7 +43,7 @@ from vmse._updating._time import (
     timekeepers_of,
 )
 
-NO_SIGHTINGS = np.empty(0, np.uint32)
+NO_CHECKSUMS = np.empty(0, np.uint32)
 UNLIKELY_LOGIT = -10.0
 SKETCHED_ROWS = 4096
 
@@ -63,7 +63,7 @@ def start_blank(batch: Batch, targets: Targets, settings: Settings) -> State:
     if not targets.are_flags:
         uncertainty = first_distribution(targets, calibration.unit, batch.y[batch.rows])
     stream = Stream(
-        settings.seed % 2**63, 0, 0, 1.0, 0, sketch, NO_SIGHTINGS, fills,
+        settings.seed % 2**63, 0, 0, 1.0, 0, sketch, NO_CHECKSUMS, fills, NO_CHECKSUMS,
         first_date(encoder, batch.directions(encoder)), targets, (team,), None,
     )  # fmt: skip
     model = Model(encoder, Ensemble(blend), calibration, uncertainty)
@@ -79,10 +79,8 @@ def adopt(
 ) -> tuple[Model[Any, Any], Stream]:
     """The model in a form that can go on. If `is_learned`, it was fitted to this very batch."""
     # From the model, so that saving it, which drops a generator, cannot change what follows.
-    parts = (parts_of(predictor) for predictor in model.blend.predictors)
-    seed = crc32(
-        b"".join(own.intercepts[0].tobytes() for own in parts if isinstance(own, Networks))
-    )
+    parts = parts_of(model.blend.predictors[0])
+    seed = crc32((parts.intercepts[0] if isinstance(parts, Networks) else parts.heads).tobytes())
     rng, encoder, weights = np.random.default_rng(seed), model.encoder, batch.weights[batch.rows]
     summary = guess_summary(encoder) if model.summary is None else model.summary
     n_rows = len(known_rows(oob))
@@ -141,8 +139,8 @@ def adopt(
         held_forecast(encoder, timekeepers, loss.n_outputs, later),
     )
     return adopted, Stream(
-        seed, int(is_learned), n_rows, float(weights.mean()), n_rows, sketch, NO_SIGHTINGS, fills,
-        timekeepers, targets, tuple(teams), None,
+        seed, int(is_learned), n_rows, float(weights.mean()), n_rows, sketch, NO_CHECKSUMS, fills,
+        NO_CHECKSUMS, timekeepers, targets, tuple(teams), None,
     )  # fmt: skip
 
 

@@ -31,7 +31,6 @@ from vmse._updating._sketch import Sketch, local_days
 N_SLOTS = 2**14  # For the checksums of rare levels. A later one takes an earlier one's place.
 COUNT_BITS = 3
 SETTLED_ROWS = 256  # Scales from so many rows are kept.
-MOST_OUTSIDE = 0.03  # With a larger share of rows beyond its range, a column is scaled anew.
 SCALE_ARRAYS = [field.name for field in fields(Scales) if field.name != "soft_limit"]
 
 
@@ -144,13 +143,17 @@ def _sight(sightings: NDArray[np.uint32], checksum: int, n_rows: int) -> int:
 
 
 def rescale(
-    encoder: Encoder, sample: Sketch, cells: Sketch, is_young: bool, constrained: Collection[int]
+    encoder: Encoder,
+    sample: Sketch,
+    cells: Sketch,
+    most_outside: float,
+    constrained: Collection[int],
 ) -> Encoder:
     """Scales anew the numbers that have outgrown their scales, by a `sample` of all rows.
 
     `cells` are the batch's own, so that nothing rare in it is missed.
     """
-    is_stale = _are_stale(encoder, sample.reading(encoder)) | is_young
+    is_stale = _shares_outside(encoder, sample.reading(encoder)) > most_outside
     kinds: dict[int, Column] = {}
     for j in set(encoder.reader.sources[is_stale].tolist()).difference(constrained):
         if isinstance(kind := encoder.columns[j], DateColumn):
@@ -168,7 +171,7 @@ def rescale(
     encoder = with_kinds(encoder, kinds)
     scales, numbers, own_numbers = encoder.scales, sample.reading(encoder), cells.reading(encoder)
     is_idle = scales.knots[:, 0] == scales.knots[:, -1]
-    is_stale = ~is_idle & (_are_stale(encoder, numbers) | is_young)
+    is_stale = ~is_idle & (_shares_outside(encoder, numbers) > most_outside)
     if len(stale := np.flatnonzero(is_stale)):
         ends = [end.reduce(own_numbers) for end in (np.fmin, np.fmax)]
         values = np.vstack([numbers, *ends, scales.knots[:, [0, -1]].T])[:, stale]
@@ -197,6 +200,6 @@ def _are_equal(first: Scales, second: Scales) -> bool:
     return all(np.array_equal(getattr(first, a), getattr(second, a)) for a in SCALE_ARRAYS)
 
 
-def _are_stale(encoder: Encoder, numbers: Floats) -> NDArray[np.bool_]:
+def _shares_outside(encoder: Encoder, numbers: Floats) -> Floats:
     least, most = encoder.scales.knots[:, [0, -1]].T
-    return ((numbers < least) | (numbers > most)).mean(axis=0) > MOST_OUTSIDE
+    return ((numbers < least) | (numbers > most)).mean(axis=0)

@@ -1,26 +1,36 @@
 """One team's way through a step: scored, carried over, trained, and blended anew."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit, softmax
 
 from vmse._networks import Examples, Floats, Networks
 from vmse._parallel import Workers
 from vmse._training._blend import Blend
+from vmse._training._features import Smoother
 from vmse._training._problem import Problem
 from vmse._training._protocols import RecipeReport
 from vmse._updating._learning import Pupil
 from vmse._updating._lesson import Lesson
 from vmse._updating._moving import Move, with_outputs
 from vmse._updating._roster import Roster
+from vmse._updating._smoothing import amend
 from vmse._updating._step import Step
 from vmse._updating._team import Member, Team, parts_of
 from vmse._updating._time import hold
 from vmse._updating._verdict import Verdict
 
 LEAST_TRUST = 0.15
+LINKS: dict[str, Any] = {
+    "identity": np.asarray,
+    "logistic": expit,
+    "softmax": partial(softmax, axis=1),
+    "exp": np.exp,
+}
 USUAL_ROWS, SCORED_CELLS = 96, 200_000
 KNOWN_ROWS = 5  # Until a class has had so many, its rows say nothing of the calibration.
 
@@ -65,7 +75,8 @@ class Course:
                 m._replace(parts=with_outputs(m.parts, same, gains, shifts)) for m in members
             ]
         members, scored = self._carry_over(members)
-        recruits = self._roster.recruits(members, step.rng) if step.grows or not members else []
+        is_short = step.grows or not any(isinstance(own.parts, Networks) for own in members)
+        recruits = self._roster.recruits(members, step.rng) if is_short else []
         self.relevance = self._roster.relevance(members + recruits)
         self._blend(members + recruits, self._train(members, recruits, scored), scored)
 
@@ -87,7 +98,7 @@ class Course:
                 continue
             scored.append(member.outputs(self._loss, before))
             kept.append(member._replace(parts=parts))
-        if len(kept) < len(members):  # The others take over the lost ones' part.
+        if 0 < len(kept) < len(members):  # The others take over the lost ones' part.
             growth = sum(m.factor for m in members) / sum(m.factor + 1e-9 for m in kept)
             kept = [member._replace(factor=(member.factor + 1e-9) * growth) for member in kept]
         return kept, scored
@@ -95,26 +106,31 @@ class Course:
     def _changes(self, outputs: Any) -> Floats:
         return self._gains * (np.asarray(outputs) - self._loss.baseline)
 
+    def _blended(self, members: list[Member], outputs: list[Floats]) -> Floats:
+        changes = np.tensordot([own.factor for own in members], self._changes(outputs), 1)
+        return self._loss.baseline + self._offsets + changes
+
     def _train(
         self, members: list[Member], recruits: list[Member], scored: list[Floats]
     ) -> dict[int, Pupil]:
         """By their places among the members and then the recruits."""
-        step, loss, trust = self._step, self._loss, 1.0
+        # The less noise there is, the more of an old model's errors are its own.
+        step, loss = self._step, self._loss
+        unexplained = 1 - np.nan_to_num(step.state.score)
         if members and step.is_judged:
-            # The less noise there is, the more of an old model's errors are its own.
-            changes = np.tensordot([own.factor for own in members], self._changes(scored), 1)
-            left = self.problem.judge(loss.baseline + self._offsets + changes) / loss.baseline_loss
-            trust = float(np.clip(left, LEAST_TRUST, 1))
+            unexplained = self.problem.judge(self._blended(members, scored)) / loss.baseline_loss
+        trust = float(np.clip(unexplained, LEAST_TRUST, 1))
         lesson = Lesson.plan(step, self.problem, self.relevance, trust, bool(members and recruits))
-        known = {k: own for k, own in enumerate(members) if isinstance(own.parts, Networks)}
         pupils = {
-            k: Pupil(lesson, self._roster.recipe(own), own.networks, step.rng)
-            for k, own in known.items()
+            k: Pupil(lesson, self._roster.recipe(own), own.parts, step.rng)
+            for k, own in enumerate(members)
+            if isinstance(own.parts, Networks)
         }
         taught = None
-        if recruits and known:
-            labels = [pupil.labels.mean(axis=0) for pupil in pupils.values()]
-            taught = np.average(labels, 0, [own.factor + 1e-9 for own in known.values()])
+        if recruits and members:
+            stand_ins = lesson.problem.training.take(lesson.stand_ins)
+            outputs = [own.outputs(loss, stand_ins) for own in members]
+            taught = LINKS[loss.link](self._blended(members, outputs))
         for k, own in enumerate(recruits, len(members)):
             pupils[k] = Pupil(
                 lesson, self._roster.recipe(own), own.networks, step.rng, True, taught
@@ -129,6 +145,13 @@ class Course:
         blank, n_recruits = np.tile(loss.baseline, (batch.n_rows, 1)), len(members) - len(scored)
         scored = scored + [blank] * n_recruits
         left_out = list(scored)
+        for k, own in enumerate(members):
+            # Nothing holds a smoother where the batch has no rows, so those must be usual ones.
+            if isinstance(own.parts, Smoother) and step.is_usual and step.settings.deadline.seconds:
+                with Workers(step.settings.n_jobs, None, local=True) as workers:
+                    parts, left_out[k] = amend(own.parts, loss, batch, scored[k], workers)
+                members[k] = own._replace(parts=parts)
+                scored[k] = left_out[k] if step.is_outweighed else scored[k]
         for k, pupil in pupils.items():
             members[k] = members[k]._replace(parts=pupil.networks)
             if pupil.outputs is None:  # A few rows hardly flatter the members that saw them.
@@ -174,7 +197,9 @@ class Course:
             usual = self._changes([own.outputs(loss, some) for own in members])
         weights = weights[rows] * (weights.sum() / weights[rows].sum())
         verdict = Verdict(loss, batch.targets[rows], weights, step.memory)
-        factors = verdict.factors(before, usual, factors, offsets)
+        most, factors = max(factors.sum(), 1), verdict.factors(before, usual, factors, offsets)
+        if not step.is_judged:  # The networks will grow bolder by themselves, and so overshoot.
+            factors = factors * (most / max(factors.sum(), most))
         # Rows that come sorted by class would drag the offsets after them.
         if targets.are_flags and not (step.has_usual_classes or step.is_outweighed):
             return factors, step.running(offsets, 0 * offsets)

@@ -28,7 +28,9 @@ from vmse._updating._lesson import Lesson
 from vmse._updating._team import Member
 
 ROUNDS = (1, 2, 4, 8)  # Epochs between checkpoints.
-SETBACK = 1.05  # Training goes on while the loss is within this factor of its least.
+LEAST_GAIN = 0.015  # Of a round, for another to follow, unless the batch is too small to tell.
+DOUBT = 2.5
+RATE_SHARE = 0.5  # Of a fit's learning rate. Larger steps blur what earlier rows taught.
 UNJUDGED_EPOCHS = 3
 FRESH_EPOCHS = 8  # More, for members that start from nothing.
 LEAST_BOOST = 0.15  # So that a column which has not mattered yet can come to.
@@ -103,7 +105,9 @@ class Pupil:
         if not self._rounds:
             return []
         loss, batch, self._began = self._problem.loss, self._lesson.batch, perf_counter()
-        rates = np.full(self._rounds.pop(0), self._recipe.learning_rate * loss.rate_factor)
+        rate = self._recipe.learning_rate * loss.rate_factor
+        is_slowed = self._lesson.is_judged and batch.sparse is None
+        rates = np.full(self._rounds.pop(0), rate * (RATE_SHARE if is_slowed else 1))
         job = partial(_advance, rows=self._problem.training, rule=self._rule, rates=rates)
         targets = loss.as_linked(batch.targets)
         if not self.labels.size:
@@ -122,9 +126,8 @@ class Pupil:
         if not -DIVERGED_WEIGHT < averaged.min() <= averaged.max() < DIVERGED_WEIGHT:
             self._end_in_divergence()
             return
-        weights: Any = self._start.weights + np.float32(self._stride) * (
-            averaged - self._start.weights
-        )
+        start = self._start.weights
+        weights: Any = start + np.float32(self._stride) * (averaged - start)
         if self._rule.bounds is not None:
             weights = weights.clip(*self._rule.bounds)
         networks = Networks(self._start.architecture, weights)
@@ -133,17 +136,14 @@ class Pupil:
         loss, outputs = self._judge(networks)
         epoch = self._members.epoch
         self.history.append((epoch, loss, float(self._members.previous_mse.sum(axis=1).mean())))
-        if not loss > SETBACK * self._loss:
-            self.unmerged, self.networks, self.outputs = (
-                networks,
-                merge_if_linear(networks),
-                outputs,
-            )
-            self.best_epoch, self._loss = epoch, min(self._loss, loss)
-        # The next round is about twice as long as this one.
-        if loss > SETBACK * self._loss or self._lesson.deadline.seconds < 2 * (
-            perf_counter() - self._began
-        ):
+        # Of losses that chance could swap the later is preferred, unless most of them is noise.
+        explained = np.clip(1 - loss / self._problem.loss.baseline_loss, 0, 1)
+        allowed = self._loss * (1 + DOUBT * explained**2 / self._lesson.batch.n_rows**0.5)
+        if not loss > allowed:
+            self.unmerged, self.networks = networks, merge_if_linear(networks)
+            self.outputs, self.best_epoch, self._loss = outputs, epoch, min(self._loss, loss)
+        next_seconds = 2 * (perf_counter() - self._began)
+        if loss > (1 - LEAST_GAIN) * allowed or self._lesson.deadline.seconds < next_seconds:
             self._rounds = []
         if self._rounds:
             self._focus(averaged)

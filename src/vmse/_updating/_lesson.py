@@ -32,14 +32,13 @@ class Lesson(NamedTuple):
         """`trust` is what an earlier row weighs, beside a new one, now that it is only recalled."""
         batch, n_earlier = problem.training, step.stream.n_rows
         wanted = trust * n_earlier / step.weights.sum()
-        pull = 0.0
         if n_earlier and (batch.n_rows >= REHEARSED_ROWS or has_recruits):
             n_rows = min(STAND_INS_A_ROW * batch.n_rows, max(MOST_STAND_INS, batch.n_rows))
             n_rows = max(min(n_rows, 8 * n_earlier), RECRUITS_STAND_INS * has_recruits)
             pull = min(wanted, LARGEST_PULL)
             problem = replace(problem, training=_join(batch, _draw(step, relevance, n_rows), pull))
         # As in SGD, whose steps shorten with the root of their number, and lengthen with weight.
-        stride = ((1 + pull) / (1 + wanted) * step.weights.mean()) ** 0.5 if wanted > pull else 1
+        stride = ((1 + LARGEST_PULL) / (1 + wanted) * step.weights.mean()) ** 0.5
         return cls(problem, batch, min(stride, 1.0), step.is_judged, step.settings.deadline)
 
     @property

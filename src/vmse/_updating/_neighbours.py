@@ -8,7 +8,7 @@ from vmse._table._layout import RowLayout
 
 GROUP_ROWS = 24  # At least, and less than twice this.
 MOST_ROWS = 8192
-N_GROUPINGS, N_MATES = 3, 6
+N_MATES, LEAST_DRAWN = 6, 144
 FINE_HAT_LEVELS = 5  # A number with so many has values between those that were seen.
 SLACK, DOUBT = 0.15, 4.0  # In standard deviations, and in standard errors.
 
@@ -39,7 +39,7 @@ def draw_stand_ins(
 
     Within a group, fine numbers keep their covariances. Other columns come from two of its rows.
     """
-    if n_rows < GROUP_ROWS * N_GROUPINGS:
+    if n_rows < LEAST_DRAWN:  # So few repeat none, and are not worth the grouping.
         return inputs[rng.integers(len(inputs), size=n_rows)]
     inputs = inputs[rng.permutation(len(inputs))[:MOST_ROWS]]
     points, columns = (
@@ -48,21 +48,19 @@ def draw_stand_ins(
     )
     ranked = layout.numbers[: len(layout.hat_levels)][layout.hat_levels >= FINE_HAT_LEVELS]
     fine = np.flatnonzero(np.isin(layout.numbers, ranked) & (layout.noise_scales > 0))
-    numbers, out = inputs[:, fine], np.empty((n_rows, inputs.shape[1]), np.float32)
-    for part in np.array_split(out, N_GROUPINGS):
-        groups = group_rows(points, rng)
-        own = rng.integers(len(groups), size=len(part))
-        mates = groups[own, rng.integers(groups.shape[1], size=(N_MATES, len(part)))]
-        is_first = rng.random((len(part), columns.max() + 1), np.float32) < 0.5
-        part[:] = np.where(is_first[:, columns], inputs[mates[0]], inputs[mates[1]])
-        factors = rng.standard_normal(mates.shape, np.float32)
-        factors -= factors.mean(axis=0)
-        factors /= np.linalg.norm(factors, axis=0)
-        mixed = numbers[groups].mean(axis=1)[own]
-        for factor, rows in zip(factors, mates, strict=True):
-            mixed += factor[:, None] * numbers[rows]
-        part[:, fine] = mixed.clip(numbers.min(axis=0), numbers.max(axis=0))
-    return out
+    numbers, groups = inputs[:, fine], group_rows(points, rng)
+    own = rng.integers(len(groups), size=n_rows)
+    mates = groups[own, rng.integers(groups.shape[1], size=(N_MATES, n_rows))]
+    is_first = rng.random((n_rows, columns.max() + 1), np.float32) < 0.5
+    drawn = np.where(is_first[:, columns], inputs[mates[0]], inputs[mates[1]])
+    factors = rng.standard_normal(mates.shape, np.float32)
+    factors -= factors.mean(axis=0)
+    factors /= np.linalg.norm(factors, axis=0)
+    mixed = numbers[groups].mean(axis=1)[own]
+    for factor, rows in zip(factors, mates, strict=True):
+        mixed += factor[:, None] * numbers[rows]
+    drawn[:, fine] = mixed.clip(numbers.min(axis=0), numbers.max(axis=0))
+    return drawn
 
 
 def are_alike(first: NDArray[np.floating], second: NDArray[np.floating]) -> bool:

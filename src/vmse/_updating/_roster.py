@@ -32,7 +32,7 @@ class Roster:
     ) -> None:
         self._problem = problem
         self._is_sparse = is_sparse  # Even if no sparse column has earned weights yet.
-        layout = replace(problem.layout, n_sparse=max(problem.layout.n_sparse, is_sparse))
+        layout = replace(problem.layout, n_sparse=max(problem.layout.n_sparse, int(is_sparse)))
         imagined = Problem(layout, problem.loss, replace(problem.training, n_rows=planned_rows))
         self._recipes = plan(settings.effort, imagined, settings.given).networks
 

@@ -9,6 +9,7 @@ import numpy as np
 from vmse._networks import Examples
 from vmse._table._columns import UnusedColumn
 from vmse._table._encoder import Encoder
+from vmse._training._features import Smoother
 from vmse._training._pruning import WIDE
 from vmse._training._search import Settings
 from vmse._updating._columns import SETTLED_ROWS, find_kinds, read_alike, rescale
@@ -21,6 +22,7 @@ from vmse._updating._stream import Batch, State
 from vmse._updating._time import held_forecast, hold
 
 JUDGED_ROWS = 48  # A smaller batch cannot tell when to stop.
+MOST_OUTSIDE, MOST_OUTSIDE_A_SMOOTHER = 0.03, 0.25  # A new scale would be a smoother's end.
 MILESTONE = 1.2  # Whenever the rows have grown so much, slow figures are brought up to date.
 
 
@@ -82,13 +84,21 @@ class Step:
             n_new = min(int(np.ceil(self.share * len(sketch))), len(sketch))
             sample = sketch.take(rng.permutation(len(sketch))[n_new:])
             sample = sample.join(cells.take(np.resize(rng.permutation(len(cells)), n_new)))
-            is_young = stream.n_rows < SETTLED_ROWS and self._passes(2)
-            encoder = rescale(encoder, sample, cells, is_young, self.directions)
+            encoder = rescale(encoder, sample, cells, self._most_outside(), self.directions)
         sparse, self.fills = admit_sparse(old, table, self.rows, stream.fills)
         if encoder is old and sparse is old.sparse:
             return old
         encoder = replace(encoder, sparse=sparse).without_idle()
         return old if read_alike(old, encoder) else encoder
+
+    def _most_outside(self) -> float:
+        """With a larger share of rows beyond its range, a column is scaled anew."""
+        ensemble = self.old.ensemble
+        for blend in (ensemble.blend, *(refit.blend for refit in ensemble.refits)):
+            if blend.shares @ [isinstance(own, Smoother) for own in blend.predictors] > 0.5:
+                return MOST_OUTSIDE_A_SMOOTHER
+        is_young = self.stream.n_rows < SETTLED_ROWS and self._passes(2)
+        return -1 if is_young else MOST_OUTSIDE
 
     def _passes(self, factor: float) -> bool:
         """Whether this batch takes the number of rows past a power of `factor`."""

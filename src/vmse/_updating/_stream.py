@@ -50,6 +50,7 @@ class Stream:
     sketch: Sketch
     sightings: NDArray[np.uint32]  # Checksums and counts of levels without weights of their own.
     fills: Fills
+    checksums: NDArray[np.uint32]  # Of the latest whole batches.
     timekeepers: NDArray[np.int64]  # (2, columns): those that tell the time, and 1 or -1 for each.
     targets: Targets
     teams: tuple[Team, ...]  # For the blend, and then for each refit.
@@ -59,7 +60,7 @@ class Stream:
         if not (
             min(self.seed, self.n_batches, self.n_rows, self.planned_rows) >= 0
             and 0 < self.mean_weight < np.inf
-            and self.sightings.ndim == 1
+            and self.sightings.ndim == self.checksums.ndim == 1
             and (self.fills >= 0).all()
             and self.timekeepers.shape == (2, self.timekeepers.size // 2)
             and (self.scores is None or (self.scores.ndim == 2 and (self.scores >= 0).all()))

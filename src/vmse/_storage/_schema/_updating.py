@@ -20,6 +20,7 @@ RECORDS = {
             "sketch": Sketch,
             "sightings": Array(np.uint32),
             "fills": Array(np.int64),
+            "checksums": Array(np.uint32),
             "timekeepers": Array(np.int64),
             "targets": Targets,
             "teams": Many(Team),
