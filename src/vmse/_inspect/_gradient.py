@@ -8,19 +8,19 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from vmse._inspect._rises import fill_rises, scale_slopes
+from vmse._inspect._rises import add_along, fill_rises, scale_slopes
+from vmse._losses import ClassCalibration
 from vmse._model import Model
-from vmse._networks import PADDING, Examples, Floats, Networks, Singles
+from vmse._networks import PADDING, Examples, Floats, Singles
 from vmse._parallel import Poll, Workers, carry_on, rows_per_block
 from vmse._table._columns import Column, MeasuredColumn, UnusedColumn
 from vmse._table._reader import Table
 from vmse._training._blend import Blend
-from vmse._training._pooled import LogPooled
-from vmse._training._protocols import Predictor
+from vmse._training._features import Smoother
 
 MICROSECONDS = 1e6
-BLOCK_SLOPES = 2**14  # They stay in the cache.
-LEAST_ROWS = 576  # Over fewer, loading the members' weights would be most of the work.
+MOST_SLOPES = 2**21  # In a block.
+BLOCK_ROWS = 2304  # Over fewer, loading the members' weights would be most of the work.
 STEEPEST = 1e30  # Within float32.
 
 
@@ -45,33 +45,38 @@ class Moving(Examples):
     directions: Directions
 
 
-@dataclass(frozen=True)
 class Following:
-    """Lets a predictor that knows only of inputs answer for `Moving` rows."""
+    """A smoother that answers for all of some `Moving` rows."""
 
-    predictor: Predictor
-    n_dense: int
+    def __init__(self, smoother: Smoother, places: NDArray[np.int32], are_logits: bool) -> None:
+        if are_logits:  # Only their differences matter, so the last can stay at 0.
+            heads, offsets = smoother.heads, smoother.offsets
+            smoother = replace(
+                smoother, heads=heads[:, :-1] - heads[:, -1:], offsets=offsets[:-1] - offsets[-1]
+            )
+        self._smoother, metric = smoother, smoother.metric
+        strengths = np.einsum("acdb,ac->cdb", np.equal.outer(metric.places, places), metric.gains)
+        coordinates, directions = np.nonzero(strengths.any(axis=2))
+        self._links = np.column_stack([1 + coordinates, directions])
+        self._strengths = strengths[coordinates, directions]
+        self._n_parts = 1 + metric.n_coordinates
 
     def __len__(self) -> int:
-        return len(self.predictor)
+        return 1
 
     def add_slopes(
         self, examples: Moving, rows: NDArray[np.int32], share: float, out: Floats, slopes: Floats
     ) -> None:
-        by_input = np.zeros((*out.shape, self.n_dense))
-        self.predictor.add_slopes(examples, rows, share, out, by_input)
-        slopes += examples.directions.follow(by_input, rows)
+        found = self._smoother._evaluate(examples, rows, self._n_parts)
+        out[:, : found.shape[1]] += share * (found[..., 0] + self._smoother.offsets)
+        add_along(found, self._links, share * self._strengths, examples.directions.gains, slopes)
 
 
 class Gradient:
     """What differentiating a model needs, worked out once. It does not keep the model alive."""
 
     def __init__(self, model: Model[Any, Any]) -> None:
-        reader, scales, n_dense = (
-            model.encoder.reader,
-            model.encoder.scales,
-            model.encoder.layout.n_dense,
-        )
+        reader, scales = model.encoder.reader, model.encoder.scales
         units = np.array([_unit(kind) for kind in reader.columns])
         self._others = np.where(units == 0, 0, np.nan)
         self._columns = np.flatnonzero(units > 0)
@@ -86,9 +91,11 @@ class Gradient:
         steepness = np.pad(rises / np.maximum(gaps, 1 / STEEPEST), ((0, 0), (1, 1)))
         self._scales = own.moments, own.knots, steepness, own.soft_limit**-2, units
 
+        are_logits = isinstance(model.calibration, ClassCalibration) and model.blend.n_outputs > 1
+
         def following(blend: Blend) -> Blend:
             predictors: Any = tuple(
-                own if isinstance(own, Networks | LogPooled) else Following(own, n_dense)
+                Following(own, self._places, are_logits) if isinstance(own, Smoother) else own
                 for own in blend.predictors
             )
             return replace(blend, predictors=predictors)
@@ -98,9 +105,7 @@ class Gradient:
         self._ensemble = replace(ensemble, blend=following(ensemble.blend), refits=refits)
         n_slopes = model.blend.n_outputs * max(len(self._columns), 1)
         self.block_rows = min(
-            max(BLOCK_SLOPES // n_slopes, LEAST_ROWS),
-            max(LEAST_ROWS * BLOCK_SLOPES // 4 // n_slopes, 1),
-            rows_per_block(ensemble.cost),
+            BLOCK_ROWS, 1 + MOST_SLOPES // n_slopes, rows_per_block(ensemble.cost // 4 + 1)
         )
 
     def fill(

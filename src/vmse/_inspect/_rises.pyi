@@ -23,3 +23,10 @@ def scale_slopes(
     others: Floats,  # For each column, its derivative if it has no place.
     out: Floats,  # (rows, outputs, columns)
 ) -> None: ...
+def add_along(
+    found: Floats,  # (rows, at most the outputs, places)
+    links: NDArray[np.intp],  # (links, 2): a place and a direction
+    strengths: Floats,  # (links, 2)
+    gains: Singles,  # (rows, directions, 2)
+    slopes: Floats,  # (rows, outputs, directions), added to
+) -> None: ...

@@ -65,3 +65,19 @@ def scale_slopes(
                     out[row, k, i] = others[i]
                 for i in range(n):
                     out[row, k, columns[i]] = slopes[row, k, i] * factors[row, i]
+
+
+def add_along(
+    const double[:, :, ::1] found, const Py_ssize_t[:, ::1] links, const double[:, ::1] strengths,
+    const float[:, :, ::1] gains, double[:, :, ::1] slopes,
+):
+    """A link joins a place in `found` to a direction, with a strength for each of its gains."""
+    cdef Py_ssize_t row, link, place, i, k
+    cdef double rise
+    with nogil:
+        for row in range(found.shape[0]):
+            for link in range(links.shape[0]):
+                place, i = links[link, 0], links[link, 1]
+                rise = strengths[link, 0] * gains[row, i, 0] + strengths[link, 1] * gains[row, i, 1]
+                for k in range(found.shape[1]):
+                    slopes[row, k, i] += rise * found[row, k, place]

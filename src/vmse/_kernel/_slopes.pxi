@@ -2,28 +2,30 @@
 
 from libc.stdint cimport int32_t, uint32_t
 
-from vmse._kernel._dots cimport dot_vector
-from vmse._kernel._layouts cimport Matrix
+from vmse._kernel._dots cimport Four, fold_four, fold_quads
 from vmse._kernel._links cimport EXP_LINK, LOGISTIC_LINK, SOFTMAX_LINK, Link
 from vmse._kernel._panels cimport Batch, Panels, dense_batch, multiply
 from vmse._kernel._vec cimport (
-    FLUSH_SUBNORMALS, LANES, get_float_mode, multiply_add, prefetch, set_float_mode, splat,
-    sum_lanes, vec,
+    FLUSH_SUBNORMALS, LANES, get_float_mode, multiply_add, set_float_mode, splat, sum_lanes, vec,
 )
 
 cdef enum:
     # Members take turns on this many floats of inputs and sums, over which their knots load once.
-    SLOPE_FLOATS = 98_304
+    SLOPE_FLOATS = 196_608
     WAITING_PRODUCTS = 64
     MOST_HELD = 4  # Outputs whose derivatives stay in registers.
 
 
+cdef struct Move:
+    # A row's direction: the step from a knot to the next, and two inputs, as places in a panel.
+    uint32_t knot, one, other
+    float knot_gain, one_gain, other_gain
+
+
 cdef struct Heading:
-    # One row's directions. Each adds two rows of `rises`, with their gains, to the first layer.
-    const vec* rises
-    const uint32_t* places  # (directions, 2), in vectors.
-    const float* gains
-    Py_ssize_t n_directions
+    const float* panels  # Of one member's first layer.
+    const Move* moves
+    Py_ssize_t panel_size, n_directions
 
 
 @cython.final
@@ -78,10 +80,6 @@ cdef class Differentiator(Memory):
 
     cdef Predictor net
     cdef LinearLayers upwards, downwards
-    # What a unit of each dense input adds to the first layer: (members, rows, vectors). Rows are
-    # numbered as the predictor's, and a knot's is for a rank in the cell above it.
-    cdef vec* rises
-    cdef Py_ssize_t member_vecs
     cdef tuple each_input
 
     def __init__(self, Predictor net, architecture, const float[:, ::1] weights):
@@ -90,30 +88,10 @@ cdef class Differentiator(Memory):
         self.net = net
         self.upwards = LinearLayers(net, architecture.blocks, weights, False)
         self.downwards = LinearLayers(net, architecture.blocks, weights, True)
-        self.member_vecs = net.first_category * net.layers.n_vecs
-        self.rises = <vec*>self.take(net.n_members * self.member_vecs * LANES)
-        for member in range(net.n_members):
-            self.find_rises(member)
         self.each_input = (
             np.arange(net.n_dense, dtype=np.int32).repeat(2).reshape(-1, 2),
             np.tile(np.float32([1, 0]), (1, net.n_dense, 1)),
         )
-
-    cdef void find_rises(self, Py_ssize_t member) noexcept:
-        cdef Py_ssize_t n_vecs = self.net.layers.n_vecs, j, row, rank, first
-        cdef vec* rises = self.rises + member * self.member_vecs
-        cdef const vec* rows
-        cdef vec n_cells
-        for j in range(n_vecs):
-            rows = first_rows(self.net.member(member), self.net.layers, j)
-            for row in range(1, 1 + self.net.n_dense):
-                rises[row * n_vecs + j] = rows[2 * row]
-            for rank in range(self.net.n_ranks):
-                first, n_cells = self.net.first_knots[rank], splat(self.net.n_cells[rank])
-                for row in range(first, first + <Py_ssize_t>self.net.n_cells[rank]):
-                    rises[row * n_vecs + j] = multiply_add(
-                        n_cells, rows[2 * row + 2] - rows[2 * row], rows[2 + 2 * rank]
-                    )
 
     def add_slopes(
         self, examples, const int32_t[::1] rows, double share, double[:, ::1] out,
@@ -158,7 +136,6 @@ cdef class SlopePass(Pass):
     A direction moves two inputs. Its *tangent*, its change of the first layer, serves all outputs.
     """
 
-    cdef Differentiator parent
     cdef LinearLayers linear
     cdef bint goes_up
     cdef Py_ssize_t n_directions, n_carried, row_vecs, row_floats, block_rows, stack_rows, n_rows
@@ -169,7 +146,7 @@ cdef class SlopePass(Pass):
     cdef vec* inputs  # As `read_row` leaves them.
     cdef float* outputs  # (rows of a batch, outputs)
     cdef vec* stacks[2]  # (rows, carried, vectors of units), for even and odd depths.
-    cdef uint32_t* rise_places  # For each row of the block, its `Heading`'s.
+    cdef Move* moves  # (rows, directions)
     cdef vec* spare
     # Sums over the members. Up: (rows, directions, vectors of outputs). Down: (rows, carried,
     # directions).
@@ -181,7 +158,6 @@ cdef class SlopePass(Pass):
         for depth in range(net.n_layers):
             widest = max(widest, net.layers[depth].n_vecs)
         self.prepare(net, min(n_rows, BATCH_ROWS))
-        self.parent = parent
         # The last class gains what the others lose.
         self.n_directions, self.n_carried = n_directions, net.n_outputs - (net.link == SOFTMAX_LINK)
         self.goes_up = n_directions < self.n_carried or net.n_layers == 1
@@ -199,27 +175,30 @@ cdef class SlopePass(Pass):
         self.outputs = self.take(min(n_rows, BATCH_ROWS) * net.n_outputs + LANES)
         for depth in range(2):
             self.stacks[depth] = <vec*>self.take(self.stack_rows * self.n_carried * widest * LANES)
-        self.rise_places = <uint32_t*>self.take(self.block_rows * n_directions * 2)
+        self.moves = <Move*>self.take(self.block_rows * n_directions * sizeof(Move) // 4)
         self.spare = <vec*>self.take(
             (WAITING_PRODUCTS + MOST_HELD * n_directions + output_vecs + LANES) * LANES
         )
         self.totals = self.take(self.block_rows * self.row_floats + LANES)
 
     cdef void read_row(self, const float* example, Py_ssize_t row) noexcept nogil:
+        """Of a direction's two inputs, only the first may have hats."""
         cdef Batch batch = self.net.first_batch(self.inputs + row * self.row_vecs, 1)
-        cdef Py_ssize_t n = 2 * self.n_directions, i, place
+        cdef const float* gains = self.gains + self.rows[row] * self.gain_stride
+        cdef Move* moves = self.moves + row * self.n_directions
+        cdef Py_ssize_t i, one
         self.net.read_row(example, self.inputs + row * self.row_vecs)
-        for i in range(n):
-            place = self.places[i]
-            place = batch.knots[place] // (2 * LANES) if place < batch.n_ranks else 1 + place
-            self.rise_places[row * n + i] = place * self.net.layers.n_vecs
+        for i in range(self.n_directions):
+            one = self.places[2 * i]
+            moves[i] = Move(0, (1 + one) * 2 * LANES, (1 + self.places[2 * i + 1]) * 2 * LANES,
+                            0, gains[2 * i], gains[2 * i + 1])
+            if one < batch.n_ranks:
+                moves[i].knot = batch.knots[one]
+                moves[i].knot_gain = gains[2 * i] * self.net.n_cells[one]
 
     cdef inline Heading heading(self, Py_ssize_t member, Py_ssize_t row) noexcept nogil:
-        return Heading(
-            self.parent.rises + member * self.parent.member_vecs,
-            self.rise_places + 2 * row * self.n_directions,
-            self.gains + self.rows[row] * self.gain_stride, self.n_directions,
-        )
+        return Heading(self.net.member(member), self.moves + row * self.n_directions,
+                       self.net.layers.panel_size, self.n_directions)
 
     cdef void run(self, double share, double* out, double* slopes) noexcept nogil:
         cdef Py_ssize_t n_outputs = self.net.n_outputs, member, start, first, count, i
@@ -229,8 +208,6 @@ cdef class SlopePass(Pass):
         for member in range(self.net.n_members):
             if self.n_rows * self.net.n_ranks > self.net.first_category:
                 self.net.prefetch_knots(member)
-                for i in range(self.parent.member_vecs):
-                    prefetch(self.parent.rises + member * self.parent.member_vecs + i)
             for start from 0 <= start < self.n_rows by BATCH_ROWS:
                 batch = self.net.first_batch(
                     self.inputs + start * self.row_vecs, min(self.n_rows - start, BATCH_ROWS)
@@ -297,7 +274,7 @@ cdef class SlopePass(Pass):
                     self.net.link, self.outputs[(first + row) * n_outputs + k]
                 )
             add_linked(self.net.link, self.spare, self.stacks[top % 2] + row * n * n_vecs, n,
-                       n_vecs, <vec*>(self.totals + (start + first + row) * self.row_floats))
+                       n_outputs, <vec*>(self.totals + (start + first + row) * self.row_floats))
 
     cdef void carry_down(
         self, Py_ssize_t member, Py_ssize_t start, Py_ssize_t first, Py_ssize_t count
@@ -342,9 +319,12 @@ cdef class SlopePass(Pass):
 
 cdef inline vec tangent(Heading heading, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
     """Vector j of direction i's."""
-    cdef const vec* rises = heading.rises + j
-    cdef vec second = splat(heading.gains[2 * i + 1]) * rises[heading.places[2 * i + 1]]
-    return multiply_add(splat(heading.gains[2 * i]), rises[heading.places[2 * i]], second)
+    cdef const float* rows = heading.panels + j // 2 * heading.panel_size + j % 2 * LANES
+    cdef const Move* move = heading.moves + i
+    cdef const vec* knot = <const vec*>(rows + move.knot)
+    cdef vec total = splat(move.other_gain) * (<const vec*>(rows + move.other))[0]
+    total = multiply_add(splat(move.one_gain), (<const vec*>(rows + move.one))[0], total)
+    return multiply_add(splat(move.knot_gain), knot[2] - knot[0], total)
 
 
 cdef inline void multiply_tangents_as(
@@ -408,14 +388,22 @@ cdef inline void scale_stack(
         factors += n_vecs
 
 
+cdef inline vec fold_run(const vec* vectors) noexcept nogil:
+    return fold_four(Four(vectors[0], vectors[1], vectors[2], vectors[3]))
+
+
 cdef void add_lane_sums(const vec* vectors, Py_ssize_t n, float* totals) noexcept nogil:
     """For n vectors, or a few more to make a whole vector of sums."""
-    cdef vec ones = splat(1)
     cdef Py_ssize_t i
+    cdef vec sums, high
     for i from 0 <= i < n by LANES:
-        (<vec*>(totals + i))[0] += dot_vector(
-            Matrix(<float*>(vectors + i), LANES, 1, LANES), 0, &ones, NULL, False
-        )
+        sums = fold_run(vectors + i) if LANES > 1 else vectors[i]
+        if LANES > 4:
+            sums = fold_quads(sums, fold_run(vectors + i + 4))
+        if LANES > 8:
+            high = fold_quads(fold_run(vectors + i + 8), fold_run(vectors + i + 12))
+            sums = fold_quads(sums, high)
+        (<vec*>(totals + i))[0] += sums
 
 
 cdef inline float link_slope(Link link, float output) noexcept nogil:
@@ -426,17 +414,17 @@ cdef inline float link_slope(Link link, float output) noexcept nogil:
 
 
 cdef inline void add_linked(
-    Link link, const vec* slopes, const vec* rises, Py_ssize_t n, Py_ssize_t n_vecs, vec* totals
+    Link link, const vec* slopes, const vec* rises, Py_ssize_t n, Py_ssize_t n_outputs, vec* totals
 ) noexcept nogil:
     """Adds what n rises in the output layer's net inputs do to the outputs."""
-    cdef Py_ssize_t i, j
+    cdef Py_ssize_t n_vecs = (n_outputs + LANES - 1) // LANES, i, j
     cdef vec mean = splat(0)
     for i from 0 <= i < n * n_vecs by n_vecs:
         if link == SOFTMAX_LINK:
             mean = splat(0)
             for j in range(n_vecs):
                 mean = multiply_add(slopes[j], rises[i + j], mean)
-            mean = sum_lanes(mean, LANES)
+            mean = sum_lanes(mean, n_outputs)
         for j in range(n_vecs):
             totals[i + j] = multiply_add(slopes[j], rises[i + j] - mean, totals[i + j])
 
