@@ -1,6 +1,7 @@
 """A regressor's whole distribution for each row."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -14,11 +15,12 @@ from vmse._sgd import draw_seeds
 from vmse._table._layout import RowLayout
 from vmse._uncertainty._errors import Errors
 from vmse._uncertainty._evidence import ENOUGH_ROWS, Evidence, Later, Unseen
+from vmse._uncertainty._quantiles import Inverses
 from vmse._uncertainty._reach import Reach
 from vmse._uncertainty._shape import SIZES, examples_of, learn_shapes, with_prediction
 
 OWN_SHAPES = 4  # More outputs share one set of networks, which sees none of their predictions.
-BLOCK_ROWS = 1000  # Their probabilities stay in the cache.
+BLOCK_ROWS = 2048  # Their probabilities stay in the cache.
 MOST_CELLS = 300_000
 GROWTHS = (1.0, 3.0, 10.0, 30.0, 100.0)
 DOUBT = 1.2  # The standard deviation that a row gains, for each unit of its distance.
@@ -138,17 +140,24 @@ class Distribution:
         doubts = self.reach.distances(inputs)[:, None] * (DOUBT * scale.rise(predictions))
         stretches = np.ones(len(inputs)) if horizons is None else _stretches(self.growth, horizons)
         out = np.empty((*predictions.shape, len(levels)))
-        own_levels = [errors.correction.at(levels) for errors in self.errors]
+        n_shared = len(self.errors) // len(self._inverses)
         for start in range(0, len(inputs), BLOCK_ROWS):
             rows = slice(start, start + BLOCK_ROWS)
             entries = None if sparse is None else sparse[rows]
             shapes = self._probabilities(inputs[rows], entries, predictions[rows])
-            for j, probabilities in enumerate(shapes):
-                self.errors[j].inverse.fill(
-                    probabilities, predictions[rows, j], stretches[rows], doubts[rows, j],
-                    own_levels[j], scores, scale.bounds[0, j], scale.bounds[1, j], out[rows, j],
+            for j, inverses in enumerate(self._inverses):
+                own = slice(j, j + n_shared)
+                inverses.fill(
+                    shapes[j], predictions[rows, own], stretches[rows], doubts[rows, own], levels,
+                    scores, scale.bounds[:, own], out[rows, own],
                 )  # fmt: skip
         return out
+
+    @cached_property
+    def _inverses(self) -> list[Inverses]:
+        if len(self.shapes) == 1:
+            return [Inverses(self.errors)]
+        return [Inverses([errors]) for errors in self.errors]
 
 
 def _stretches(growth: float, horizons: Floats) -> Floats:

@@ -1,7 +1,10 @@
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
 from vmse._networks import Floats, Singles
+from vmse._uncertainty._errors import Errors
 from vmse._uncertainty._line import Line
 from vmse._uncertainty._support import Support
 
@@ -23,6 +26,9 @@ class Inverse:
         support: Support,
         unit: float,
     ) -> None: ...
+
+class Inverses:
+    def __init__(self, errors: Sequence[Errors]) -> None: ...
     def fill(
         self,
         probabilities: Floats,
@@ -31,7 +37,6 @@ class Inverse:
         doubts: Floats,
         levels: Floats,
         scores: Floats,
-        least: float,
-        most: float,
+        bounds: Floats,
         out: Floats,
     ) -> None: ...
