@@ -288,3 +288,14 @@ def test_the_waterfall_runs_from_the_base_value_to_the_prediction(model):
     assert abs(first.get_width()) == pytest.approx(abs(found.values[1]).reshape(9, -1)[:, k].max())
     assert ax.get_yticklabels()[-1].get_text() == "5 other columns"
     plt.close("all")
+
+
+@pytest.mark.parametrize("shift", [1000, 0], ids=["proportional", "often held at 0"])
+def test_networks_alone_give_the_exact_values_of_ten_columns(shift):
+    own = np.random.default_rng(2)
+    rows = pd.DataFrame(own.normal(size=(600, 10)))
+    target = np.maximum(shift + rows.sum(axis=1) + rows[0] * rows[1] * rows[2], 0)
+    model = vmse.VMSERegressor("fast", **SMALL).fit(rows, target)
+    exact = exact_values(model, rows[50:51], rows[:30])
+    found = model.explain(rows[50:51], rows[:30]).values[0]
+    assert np.linalg.norm(found - exact) < 0.03 * np.linalg.norm(exact)

@@ -34,6 +34,7 @@ MOST_STARTS = 4096  # A larger background is sampled, which costs about the tole
 GROWTHS = np.array([1, 2, 3, 4, 6, 8, 12])  # Of a design, over the least. Further work repeats it.
 GROWTH_POWER = 1.35  # A design k times as large has k to this power less variance.
 NEGLIGIBLE_ROUNDS = 0.2
+ROUNDING = 1e-4
 BLOCK_VALUES = 2**16  # Mixtures times outputs at a time.
 LEAST_CONTROL_SHARE = 0.25  # Of the largest recipe's. Lesser ones cancel too little for their cost.
 
@@ -61,7 +62,11 @@ class Shapley:
         self._round = np.tile(self._each, ceil(TWINS / len(self._each)))
         self._least = least_design(self._n_columns)
         self._power = GROWTH_POWER if self._n_columns <= MOST_FITTED_COLUMNS else 1
-        self._control = _choose_control(model.blend)
+        are_networks = all(isinstance(own, Networks) for own in model.blend.predictors)
+        self._control = _choose_control(model.blend, 0 if are_networks else LEAST_CONTROL_SHARE)
+        # A tail or a forecast may act on few starts, which a probe would miss.
+        is_plain = are_networks and not (model.ensemble.tail or model.forecast)
+        self._may_be_linear = is_plain and classes is None and self._n_columns >= FEW_COLUMNS
         # Of a round together, and of one apart.
         self._costs = np.array([1, (1 + sum(n.cost for n, _ in self._control)) / model.blend.cost])
         self._round_pairs = len(self._round) * self._least.n_pairs
@@ -70,18 +75,22 @@ class Shapley:
 
     def values(self, row: NDArray[Any], gap: Floats, poll: Poll) -> Floats:
         """(used columns, outputs), which sum to `gap`: the prediction less the background's."""
-        values = self._estimate(row, poll)
+        values = self._estimate(row, gap, poll)
         # What rounding left over is shared out by size, so that a value of 0 stays so.
         sizes = np.abs(values)
         return values + sizes / (sizes.sum(axis=0) + TINY) * (gap - values.sum(axis=0))
 
-    def _estimate(self, row: NDArray[Any], poll: Poll) -> Floats:
+    def _estimate(self, row: NDArray[Any], gap: Floats, poll: Poll) -> Floats:
         together, apart = (partial(sample, row, poll) for sample in (self._together, self._apart))
         if self._exact_cost <= 2 * self._costs.sum():
             return self._exact(together)
-        shared, own = self._first_round(together), self._first_round(apart)
+        own, most = self._first_round(apart), MOST_MIXTURES / (2 * self._round_pairs)
+        if self._may_be_linear and (slope := self._slope(together, own.mean, gap)) is not None:
+            allowed = TWINS * TOLERANCE**2 * np.sum(own.mean**2, axis=0) + 1e-20
+            needed = np.max(np.sum(own.noise**2, axis=(0, 1)) / allowed) - 1
+            return slope * self._refine(apart, own.mean, min(needed, most**self._power))
+        shared = self._first_round(together)
         factor, rounds = self._plan(shared, own)
-        most = MOST_MIXTURES / (2 * self._round_pairs)
         work = float(self._work(rounds) @ self._costs)
         if self._exact_cost <= min(work, most):
             return self._exact(together)
@@ -89,6 +98,14 @@ class Shapley:
             rounds *= (most / work) ** self._power
         credits, control = self._refine(together, shared.mean, rounds[0])
         return credits - factor * (control - self._refine(apart, own.mean, rounds[1]))
+
+    def _slope(self, together: Sampler, control: Floats, gap: Floats) -> Floats | None:
+        """Of the prediction in the control, if a probe finds them proportional."""
+        probe = np.concatenate(list(together(self._round[:TWINS], self._least, 0)))
+        wanted, given = probe.swapaxes(0, 1).reshape(2, -1, len(gap))
+        slope = np.sum(wanted * given, axis=0) / (np.sum(given**2, axis=0) + TINY)
+        misses = abs(wanted - slope * given).mean(axis=0), abs(gap - slope * control.sum(axis=0))
+        return slope if (misses <= ROUNDING * abs(slope * control).sum(axis=0)).all() else None
 
     def _work(self, rounds: Floats) -> Floats:
         """In rounds of the least design, what it takes to learn as much as from these."""
@@ -206,9 +223,9 @@ def _mean(blocks: Iterator[Floats]) -> Floats:
     return total / count
 
 
-def _choose_control(blend: Blend) -> list[tuple[Networks, float]]:
+def _choose_control(blend: Blend, least_share: float) -> list[tuple[Networks, float]]:
     """Networks, each with its members' share. Other members resemble them well enough."""
     unpooled = (p.networks if isinstance(p, LogPooled) else p for p in blend.predictors)
     pairs = [(p, s) for p, s in zip(unpooled, blend.shares, strict=True) if isinstance(p, Networks)]
-    least = LEAST_CONTROL_SHARE * max((share for _, share in pairs), default=0)
+    least = least_share * max((share for _, share in pairs), default=0)
     return [(networks, share / len(networks)) for networks, share in pairs if share >= least]
