@@ -4,6 +4,7 @@
 """
 
 import sys
+from functools import cache
 from itertools import product
 from math import comb
 from time import process_time
@@ -25,10 +26,11 @@ from vmse._inspect import _shapley
 NARROW = ["airfoil", "concrete", "insurance", "hpc_jobs", "phoneme", "pima"]
 WIDE = ["friedman", "college", "compactiv", "churn", "segment", "vehicle"]
 N_BACKGROUND = 100
-SHAP_SAMPLES = [1000, 4000]
+SHAP_SAMPLES = 4000
 
 
-def fit(name, effort="standard"):
+@cache
+def fit(name, effort):
     """A model and its rows. Text becomes codes, so that shap's arrays need no converting."""
     if name == "friedman":
         X, y = make_friedman1(2000, 20, noise=1.0, random_state=0)
@@ -72,7 +74,7 @@ def exact_values(predict, row, background):
 
 def exactness():
     for name in NARROW:
-        model, X = fit(name)
+        model, X = fit(name, "standard")
         background, rows = X[:N_BACKGROUND], X[-25:]
         found, seconds = timed(model.explain, rows, background)
         exact = np.array([exact_values(predictor(model), row, background) for row in rows])
@@ -84,25 +86,21 @@ def exactness():
 
 
 def against_shap():
-    """shap's samples grow until its error is as small, or as far as is practical."""
     for name in WIDE:
-        model, X = fit(name)
+        model, X = fit(name, "standard")
         background, rows = X[:N_BACKGROUND], X[-6:]
-        # Exact values are out of reach. These walks are other ones, and many times as many.
-        with patch.multiple(_shapley, TOLERANCE=1e-6, MOST_MIXTURES=2**20):
+        # Exact values are out of reach. These coalitions are other ones, and many times as many.
+        with patch.multiple(_shapley, TOLERANCE=1e-6, MOST_MIXTURES=2**19):
             reference = model.explain(rows, background[::-1]).values
         found, seconds = timed(model.explain, rows, background)
         error = errors(found.values, reference)[0]
         explainer = shap.KernelExplainer(predictor(model), background)
         np.random.seed(0)  # noqa: NPY002
-        for samples in SHAP_SAMPLES:
-            options = {"nsamples": samples, "l1_reg": False, "silent": True}
-            values, spent = timed(explainer.shap_values, rows, **options)
-            if (shap_error := errors(values, reference)[0]) < error:
-                break
+        options = {"nsamples": SHAP_SAMPLES, "l1_reg": False, "silent": True}
+        values, spent = timed(explainer.shap_values, rows, **options)
         yield {
             "table": name, "columns": X.shape[1], "error": error, "seconds": seconds / len(rows),
-            "shap_samples": samples, "shap_error": shap_error, "shap_seconds": spent / len(rows),
+            "shap_error": errors(values, reference)[0], "shap_seconds": spent / len(rows),
         }  # fmt: skip
 
 
@@ -129,7 +127,8 @@ def gradient_row(name, kind, model, X):
 
 
 def gradients():
-    for name, effort in product(["friedman", "concrete", "churn", "vehicle"], ["fast", "standard"]):
+    names = ["friedman", "concrete", "churn", "vehicle", "segment"]
+    for name, effort in product(names, ["fast", "standard"]):
         yield gradient_row(name, effort, *fit(name, effort))
     X, y = make_friedman1(500, 5, random_state=0)
     yield gradient_row("surrogate", "standard", vmse.VMSERegressor(n_jobs=1).fit(X, y), X)

@@ -21,7 +21,7 @@ def exactness(results):
 
 
 def against_shap(results):
-    """shap's error falls as the root of its time, which carries its last trial to equal error."""
+    """shap's error falls as the root of its time, which carries its trial to equal error."""
     rows = results.set_index("table").rename_axis("Table")
     equal = rows.shap_seconds * (rows.shap_error / rows.error) ** 2
     return pd.DataFrame(
