@@ -54,10 +54,11 @@ def stream_mlp(has_classes, X, y, X_test, batches):
         (128, 64), learning_rate_init=0.003, random_state=0
     )
     mean, deviation = (0, 1) if has_classes else (y.mean(), y.std())
-    target, classes = (y, [np.unique(y)]) if has_classes else ((y - mean) / deviation, [])
+    target = y if has_classes else (y - mean) / deviation
+    classes = {"classes": np.unique(y)} if has_classes else {}
     for rows in batches:
         for _ in range(MLP_PASSES):
-            model.partial_fit(X[rows], target[rows], *classes)
+            model.partial_fit(X[rows], target[rows], **classes)
     return mean + deviation * predict(model, X_test)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from saved_models import TABLE
 from saved_models import y as y_table
@@ -337,6 +338,26 @@ def test_sparse_columns_are_learned_and_may_come_late(first):
     own, peers = (log_loss(target[4000:], outputs(m, words[4000:])) for m in (model, peer))
     assert own < 1.16 * peers
     assert model.feature_importances_[500:].sum() > 0.2
+
+
+def test_a_sparse_column_is_constrained_from_the_start_or_refused():
+    words = sparse.csr_array(1.0 * (np.random.default_rng(0).random((400, 200)) < 0.1))
+    target, probes = words @ np.append(-3, np.ones(199)), np.zeros((2, 200))
+    probes[1, 0] = 1
+    model = fast(monotonic_cst={0: 1}).partial_fit(words[:3], target[:3])
+    assert np.diff(model.partial_fit(words[3:], target[3:]).predict(probes)) > -1e-5
+    model = fast().fit(words, target).set_params(monotonic_cst={0: 1})
+    with pytest.raises(ValueError, match="already reads as sparse"):
+        model.partial_fit(words, target)
+
+
+@pytest.mark.parametrize("size", [1, 100])
+def test_an_updated_model_is_plotted(size):
+    model = feed(fast().fit(X[:200], y[:200]), X[200:][:size], y[200:][:size], size)
+    axes = vmse.plot.learning_curves(model, Figure().add_subplot())
+    assert len(axes.get_legend().get_texts()) == len(model.recipes_)
+    axes = vmse.plot.score_by_members(model, X_test, y_test, Figure().add_subplot())
+    assert axes.lines[0].get_ydata()[-1] == pytest.approx(model.score(X_test, y_test))
 
 
 def test_a_sparse_fit_goes_on_with_honest_intervals():

@@ -76,6 +76,7 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
         With multilabel y, the positions of its columns.
     oob_prediction_ : ndarray of shape (rows, classes)
         Calibrated probabilities from members that did not train on the row; NaN if there is none.
+        After `partial_fit`, for the latest batch.
     oob_score_ : float
         Their accuracy. With multilabel y, a row counts if all its labels are right.
     feature_importances_ : ndarray of shape (columns,)

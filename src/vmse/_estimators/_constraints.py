@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from vmse._losses import Loss
-from vmse._table._columns import CategoricalColumn
+from vmse._table._columns import SPARSE, CategoricalColumn
 from vmse._table._encoder import Encoder
 from vmse._table._names import column_position
 from vmse._table._reader import Table
@@ -45,6 +45,11 @@ def check_directions(
             raise ValueError(
                 f"monotonic_cst constrains {table.name(column)}, which is read as categories, and "
                 "those have no order. Give it as numbers."
+            )
+        if encoder.columns[column] is SPARSE:
+            raise ValueError(
+                f"monotonic_cst constrains {table.name(column)}, which this model already reads as "
+                "sparse. Set monotonic_cst before the first call, or call fit."
             )
     if directions and 1 < len(loss.rising_outputs) < loss.n_outputs:
         raise ValueError(f"monotonic_cst needs two classes, but y has {loss.n_outputs}.")

@@ -67,7 +67,8 @@ class VMSERegressor(RegressorMixin, TableEstimator):
     Attributes
     ----------
     oob_prediction_ : ndarray shaped like y
-        From members that did not train on the row; NaN if there is none.
+        From members that did not train on the row; NaN if there is none. After `partial_fit`,
+        for the latest batch.
     oob_score_ : float
         Its R squared.
     feature_importances_ : ndarray of shape (columns,)

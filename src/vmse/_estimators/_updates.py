@@ -62,15 +62,14 @@ def learn_batch(
 
     `targets` are blank. `fit` fits an estimator to this batch, if its y allows that.
     """
+    directions = read_directions(estimator.monotonic_cst, table)
 
-    def directions(encoder: Encoder) -> dict[int, int]:
-        found = read_directions(estimator.monotonic_cst, table)
-        if found:
-            check_directions(found, table, encoder, targets.loss(chosen, 0))
-        return found
+    def check(encoder: Encoder) -> None:
+        if directions:
+            check_directions(directions, table, encoder, targets.loss(chosen, 0))
 
     marked = marked_columns(estimator.categorical_features, table)
-    batch = Batch(table, y, weights, chosen, marked, directions)
+    batch = Batch(table, y, weights, chosen, marked, directions, check)
     checksum = checksum_of(batch)
     is_first = not hasattr(estimator, "_model")
     settings = partial(estimator._settings, table.n_columns, deadline=deadline)

@@ -50,7 +50,7 @@ SKETCHED_ROWS = 4096
 
 def start_blank(batch: Batch, targets: Targets, settings: Settings) -> State:
     """A model that knows the batch's columns, and has learned nothing."""
-    encoder = Encoder.fit(batch.table, batch.marked, batch.rows)
+    encoder = Encoder.fit(batch.table, batch.marked, batch.rows, batch.directions)
     sketch, n_outputs = Sketch.blank(_sketched(encoder)), len(targets.means)
     loss = targets.loss(batch.chosen, 0)
     problem, fills = Problem(encoder.layout, loss, sketch.encode(encoder)), no_fills(encoder)
@@ -64,7 +64,7 @@ def start_blank(batch: Batch, targets: Targets, settings: Settings) -> State:
         uncertainty = first_distribution(targets, calibration.unit, batch.y[batch.rows])
     stream = Stream(
         settings.seed % 2**63, 0, 0, 1.0, 0, sketch, NO_CHECKSUMS, fills, NO_CHECKSUMS,
-        first_date(encoder, batch.directions(encoder)), targets, (team,), None,
+        first_date(encoder, batch.directions), targets, (team,), None,
     )  # fmt: skip
     model = Model(encoder, Ensemble(blend), calibration, uncertainty)
     return State(model, stream, (), np.zeros(encoder.n_columns), np.empty((0, n_outputs)), np.nan)

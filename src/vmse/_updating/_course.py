@@ -171,7 +171,9 @@ class Course:
         used = map(id, map(parts_of, self.blend.predictors))
         shares = dict(zip(used, self.blend.shares.tolist(), strict=True))
         self.reports = tuple(
-            (pupils[k].report if k in pupils else _report)(own, shares.get(id(own.parts), 0.0))
+            pupils[k].report(own, shares.get(id(own.parts), 0.0))
+            if k in pupils
+            else _report(own, shares.get(id(own.parts), 0.0), self.problem.judge(left_out[k]))
             for k, own in enumerate(members)
         )
 
@@ -207,8 +209,8 @@ class Course:
         return factors, verdict.offsets(next(blended), next(blended), offsets)
 
 
-def _report(smoother: Any, share: float) -> RecipeReport:
+def _report(smoother: Any, share: float, loss: float) -> RecipeReport:
     return RecipeReport(
         smoother.name, (len(smoother.parts.waves),), 1, 0.0, 0.0, 1.0, share, 0,
-        np.zeros(1, np.int64), np.full(1, np.nan), np.full(1, np.nan),
+        np.zeros(1, np.int64), np.full(1, loss), np.full(1, np.nan),
     )  # fmt: skip

@@ -33,7 +33,7 @@ class Step:
         self.state, self.batch, self.settings = state, batch, settings
         self.old, self.stream = state.model, (stream := state.stream)
         self.rng = np.random.default_rng([stream.seed, stream.n_batches])
-        self.rows = batch.rows
+        self.rows, self.directions = batch.rows, batch.directions
         self.n_rows = stream.n_rows + len(self.rows)
         weights = batch.weights[self.rows]
         self.mean_weight = float(
@@ -79,7 +79,7 @@ class Step:
         )
         self.cells = cells = Sketch.read(encoder, table, columns).take(self.rows)
         self.sketch = sketch = stream.sketch.filled(cells, unused, is_wide, rng)
-        self.directions = self.batch.directions(encoder)
+        self.batch.check_directions(encoder)
         if stream.n_rows:
             n_new = min(int(np.ceil(self.share * len(sketch))), len(sketch))
             sample = sketch.take(rng.permutation(len(sketch))[n_new:])

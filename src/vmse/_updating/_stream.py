@@ -28,7 +28,8 @@ class Batch(NamedTuple):
     weights: Floats  # On the user's own scale, which batches share.
     chosen: RegressionLoss | None  # None for a classifier.
     marked: set[int]  # As `categorical_features` has it.
-    directions: Callable[[Encoder], dict[int, int]]  # From `monotonic_cst`.
+    directions: dict[int, int]  # From `monotonic_cst`.
+    check_directions: Callable[[Encoder], None]  # Raises unless they suit its columns.
 
     @property
     def rows(self) -> NDArray[np.intp]:
