@@ -7,7 +7,9 @@ does not depend on its batch.
 from libc.stdint cimport int32_t, uint32_t
 
 from vmse._kernel._entries cimport Entries
-from vmse._kernel._vec cimport LANES, multiply_add, splat, vec
+from vmse._kernel._layouts cimport UNITS, padded_with
+from vmse._kernel._math cimport absolute
+from vmse._kernel._vec cimport LANES, first_lane, max_lanes, multiply_add, splat, vec, vmax
 
 
 cdef struct Panels:
@@ -31,6 +33,18 @@ cdef inline Batch dense_batch(const vec* rows, Py_ssize_t n_rows, Py_ssize_t n_v
     return Batch(n_rows, n_vecs * LANES, 0, 0, <const float*>rows, NULL, NULL, NULL, NULL, NULL)
 
 
+cdef inline float largest_rank(const Batch* batch) noexcept nogil:
+    """In size, over all the rows."""
+    cdef vec largest = splat(0), own
+    cdef Py_ssize_t j, row
+    for j in range((batch.n_ranks + LANES - 1) // LANES):
+        own = splat(0)
+        for row in range(batch.n_rows):
+            own = vmax(own, absolute((<const vec*>(batch.dense + row * batch.stride))[j]))
+        largest = vmax(largest, padded_with(0, own, j, batch.n_ranks, UNITS))
+    return first_lane(max_lanes(largest, LANES))
+
+
 cdef inline void multiply_tile(
     const float* panel, Py_ssize_t n_inputs, const Batch* batch, Py_ssize_t first_row,
     vec* out, Py_ssize_t out_stride, int height, int width,
@@ -45,7 +59,8 @@ cdef inline void multiply_tile(
     for row in range(height):
         for k in range(width):
             sums[2 * row + k] = weights[k]
-    for i in range(n_inputs):
+    weights += 2 * batch.n_ranks  # The knots hold these inputs' weights.
+    for i in range(batch.n_ranks, n_inputs):
         weights += 2
         for row in range(height):
             factor = splat(dense[row * stride + i])

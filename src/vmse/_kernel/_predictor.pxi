@@ -11,7 +11,8 @@ from vmse._kernel._entries cimport Entries, add_entries
 from vmse._kernel._layouts cimport MEMBERS, UNITS, Matrix
 from vmse._kernel._links cimport Link, apply_link
 from vmse._kernel._lookups cimport category_rows, rank_as_share
-from vmse._kernel._panels cimport Batch, Panels, dense_batch, multiply
+from vmse._kernel._math cimport clamp
+from vmse._kernel._panels cimport Batch, Panels, dense_batch, largest_rank, multiply
 from vmse._kernel._vec cimport (
     FLUSH_SUBNORMALS, LANES, get_float_mode, prefetch, set_float_mode, splat, splat_bits,
     to_float, to_integer, uvec, vec,
@@ -48,8 +49,8 @@ cdef struct Scratch:
 cdef class Predictor(Memory):
     """Holds a copy of the weights. Calls change nothing, so threads can share it.
 
-    A rank's hats add up to a broken line, which is kept as its value at each knot: two rows to
-    read, however many levels there are.
+    A rank's own row and its hats add up to a broken line, which is kept as its value at each knot:
+    two rows to read, however many levels there are. Its own row is left as zeros.
     """
 
     cdef Activation activation
@@ -147,6 +148,11 @@ cdef class Predictor(Memory):
         cdef Py_ssize_t stride = round_up(self.layers.n_units, PADDING), level, rank, _cell
         cdef Py_ssize_t n_ranks, half
         cdef vec* knot
+        for rank in range(self.n_ranks):
+            knot = panel + 2 * self.first_knots[rank]
+            knot[0] = splat(-0.5) * panel[2 + 2 * rank]
+            knot[2 * <Py_ssize_t>self.n_cells[rank]] = splat(0.5) * panel[2 + 2 * rank]
+            panel[2 + 2 * rank] = splat(0)
         stored += self.n_dense * stride
         for level in range(len(hat_columns)):
             n_ranks = hat_columns[level]
@@ -288,6 +294,24 @@ cdef class Predictor(Memory):
         multiply(self.member(member), self.layers + depth, batch, first_vec, n_vecs, out)
         if batch.entries != NULL:
             self.add_sparse_inputs(member, batch, first_vec, n_vecs, out)
+        if batch.n_ranks and largest_rank(batch) > 0.5:
+            self.extend_lines(member, batch, first_vec, n_vecs, out)
+
+    cdef void extend_lines(
+        self, Py_ssize_t member, const Batch* batch,
+        Py_ssize_t first_vec, Py_ssize_t n_vecs, vec* out,
+    ) noexcept nogil:
+        """Past the last knot, a rank's own row goes on alone."""
+        cdef Py_ssize_t stride = round_up(self.layers.n_units, PADDING), row, rank, j
+        cdef const vec* own
+        cdef vec value, beyond
+        for row in range(batch.n_rows):
+            for rank in range(batch.n_ranks):
+                value = splat(batch.dense[row * batch.stride + rank])
+                beyond = value - clamp(value, -0.5, 0.5)
+                own = <const vec*>&self.stored[member, rank * stride] + first_vec
+                for j in range(n_vecs):
+                    out[row * n_vecs + j] = multiply_add(beyond, own[j], out[row * n_vecs + j])
 
     cdef void add_sparse_inputs(
         self, Py_ssize_t member, const Batch* batch,
