@@ -152,6 +152,13 @@ cdef inline Layer with_sizes(const Layer* layer, int n_units, int n_inputs) noex
     return top
 
 
+cdef inline Layer with_one_unit(const Layer* layer) noexcept nogil:
+    """The same, for a team with one output."""
+    cdef Layer top = layer[0]
+    top.n_units = top.n_vecs = top.matrix.n_rows = 1
+    return top
+
+
 cdef inline void judge_as(
     Learner* learner, uint32_t step, bint is_clean, Layer top, Layout layout
 ) noexcept nogil:
@@ -171,7 +178,9 @@ cdef inline void judge_as(
 cdef void judge(Learner* learner, uint32_t step, bint is_clean) noexcept nogil:
     """Ends a forward pass: sets the outputs and, unless the pass is clean, their delta."""
     cdef const Layer* top = learner.net.top
-    if learner.net.team_size > 1:
+    if learner.net.team_size > 1 and top.n_units == 1:
+        judge_as(learner, step, is_clean, with_one_unit(top), MEMBERS)
+    elif learner.net.team_size > 1:
         judge_as(learner, step, is_clean, top[0], MEMBERS)
     elif top.n_units == 1 and top.n_inputs == 32:
         judge_as(learner, step, is_clean, with_sizes(top, 1, 32), UNITS)
@@ -266,7 +275,9 @@ cdef inline void descend_from_top_as(Learner* learner, Layer top, Layout layout)
 cdef void descend_from_top(Learner* learner) noexcept nogil:
     """Passes the output layer's delta to the layer below, and updates the output layer."""
     cdef const Layer* top = learner.net.top
-    if learner.net.team_size > 1:
+    if learner.net.team_size > 1 and top.n_units == 1:
+        descend_from_top_as(learner, with_one_unit(top), MEMBERS)
+    elif learner.net.team_size > 1:
         descend_from_top_as(learner, top[0], MEMBERS)
     elif top.n_units == 1 and top.n_inputs == 32:
         descend_from_top_as(learner, with_sizes(top, 1, 32), UNITS)

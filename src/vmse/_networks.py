@@ -34,11 +34,11 @@ def _padded(n: int) -> int:
     return -(-n // PADDING) * PADDING
 
 
-def aligned_zeros(n_members: int, n_stored: int) -> Singles:
-    """Weights that start on a cache line, so that no vector straddles two."""
-    block = np.zeros(n_members * n_stored + PADDING, np.float32)
-    skip = -block.ctypes.data % (4 * PADDING) // 4
-    return block[skip : skip + n_members * n_stored].reshape(n_members, n_stored)
+def aligned_zeros(n_rows: int, width: int, dtype: Any = np.float32) -> NDArray[Any]:
+    """They start on a cache line, so that no vector of weights straddles two."""
+    block = np.zeros(n_rows * width + PADDING, dtype)
+    skip = -block.ctypes.data % (4 * PADDING) // block.itemsize
+    return block[skip : skip + n_rows * width].reshape(n_rows, width)
 
 
 def aligned_copy(weights: Singles) -> Singles:
@@ -208,7 +208,7 @@ class Examples:
         dtype: Any = np.float32,
     ) -> Self:
         width = n_inputs + n_targets
-        values = np.zeros((n_rows + -(-PADDING // width), width), dtype)
+        values = aligned_zeros(n_rows + -(-PADDING // width), width, dtype)
         return cls(values, n_rows, n_targets, weights)
 
     @classmethod
