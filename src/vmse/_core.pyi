@@ -3,6 +3,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from vmse._inspect._designs import Design
 from vmse._networks import Architecture, Examples, Floats, Singles
 from vmse._sgd import Counts, Rule, Seeds
 
@@ -47,16 +48,12 @@ class Predictor:
 
 class Walker:
     def __init__(
-        self, net: Predictor, examples: Examples, columns: NDArray[np.int32], n_steps: int
+        self, net: Predictor, examples: Examples, columns: NDArray[np.int32], design: Design
     ) -> None: ...
-    def add_outputs(
-        self,
-        swaps: NDArray[np.int32],  # (walks, steps): the column that goes in, or back out
-        share: float,
-        out: Floats,  # (members or 1, walks * steps, outputs), for the row before each step
-    ) -> None: ...
+    def sum_members(self, orders: NDArray[np.int32]) -> Singles:
+        """From (starts, places) to (outputs, starts, 2, pairs): coalitions, and their opposites."""
     def add_credits(self, seed: int, share: float, out: Floats) -> None:
-        """Each member takes its own round trips. `out` is (walks, columns, outputs)."""
+        """Each member takes its own orders. `out` is (starts, columns, outputs)."""
 
 class Differentiator:
     def __init__(self, net: Predictor, architecture: Architecture, weights: Singles) -> None: ...
@@ -66,7 +63,7 @@ class Differentiator:
         rows: NDArray[np.int32],
         share: float,
         out: Floats,  # (rows, outputs), to which share * each member's output is added
-        slopes: Floats,  # (rows, outputs, dense inputs), likewise
+        slopes: Floats,  # (rows, outputs, dense inputs or the examples' directions), likewise
     ) -> None: ...
 
 class WaveSums:
@@ -76,7 +73,7 @@ class WaveSums:
         points: Floats,  # (rows, coordinates)
         leaves: NDArray[np.int32],  # (rows,)
         are_chained: bool,  # Then equal neighbours must share a leaf.
-        out: Floats,  # (rows, outputs, 1 or 1 + coordinates): a value, and then its slopes
+        out: Floats,  # (rows, outputs, parts): a value, and its slopes in the first coordinates
     ) -> None: ...
 
 def add_precise_outputs(

@@ -14,6 +14,7 @@ from vmse._parallel import Poll, Workers, carry_on, rows_per_block
 
 if TYPE_CHECKING:
     from vmse._core import Differentiator, Predictor, Walker
+    from vmse._inspect._designs import Design
     from vmse._table._layout import RowLayout
 
 Floats = NDArray[np.float64]
@@ -362,8 +363,8 @@ class Networks:
         """Adds `share` of each member's outputs to `out`, and of their derivatives to `slopes`."""
         self._differentiator.add_slopes(examples.as_singles, rows, share, out, slopes)
 
-    def walker(self, ends: Examples, columns: NDArray[np.int32], n_steps: int) -> "Walker":
-        return _kernel.core.Walker(self._predictor, ends.as_singles, columns, n_steps)
+    def walker(self, ends: Examples, columns: NDArray[np.int32], design: "Design") -> "Walker":
+        return _kernel.core.Walker(self._predictor, ends.as_singles, columns, design)
 
     def hidden(self, examples: Examples, rows: NDArray[np.int32]) -> Singles:
         """The last hidden layer's values, member after member: (rows, members * units)."""

@@ -5,7 +5,9 @@ from libc.stdint cimport int32_t
 from libc.string cimport memcpy
 
 from vmse._kernel._math cimport cosine_of_turns
-from vmse._kernel._vec cimport dvec, multiply_add, splat, splat_double, vec
+from vmse._kernel._vec cimport (
+    LANES, dvec, first_lane, multiply_add, splat, splat_double, sum_lanes, vec,
+)
 
 ctypedef fused wide:
     vec
@@ -55,8 +57,7 @@ cdef inline double take_sum(wide* sums) noexcept nogil:
     cdef double total = 0
     cdef size_t lane
     if wide is vec:
-        for lane in range(sizeof(vec) // sizeof(float)):
-            total += (<float*>sums)[lane]
+        total = first_lane(sum_lanes(sums[0], LANES))
         sums[0] = splat(0)
     else:
         for lane in range(sizeof(dvec) // sizeof(double)):
@@ -122,7 +123,7 @@ cdef class WaveSums(Memory):
         cdef Py_ssize_t n_rows = points.shape[0], n_sums = out.shape[1] * out.shape[2], start, i
         require(points.shape[1] == self.n_coordinates and leaves.shape[0] == n_rows, "points")
         require(out.shape[0] == n_rows and out.shape[1] == self.n_outputs, "out")
-        require(out.shape[2] == 1 or out.shape[2] == 1 + self.n_coordinates, "out")
+        require(1 <= out.shape[2] <= 1 + self.n_coordinates, "out")
         for i in range(n_rows):
             if not 0 <= leaves[i] < self.n_leaves:
                 require(False, "leaves")
@@ -163,18 +164,20 @@ cdef void sum_waves(
     WaveSums waves, const Moves* moves, wide* sums, Py_ssize_t n_parts, double* out
 ) noexcept nogil:
     """`sums` and `out` are (rows, outputs, parts): a value, and then any slopes."""
-    cdef Py_ssize_t n_sums = waves.n_outputs * n_parts, chunk, row, i
+    cdef Py_ssize_t n_sums = waves.n_outputs * n_parts, chunk, row, i, part
     for chunk in range(waves.n_chunks):
         if n_parts == 1:
-            add_chunk(waves, chunk, moves, sums, False)
+            add_chunk(waves, chunk, moves, sums, 1)
         else:
-            add_chunk(waves, chunk, moves, sums, True)
+            add_chunk(waves, chunk, moves, sums, n_parts)
     for row in range(moves.n_rows):
-        for i in range(row * n_sums, (row + 1) * n_sums):
-            if is_repeat(moves, row):
-                out[i] = out[i - n_sums]
-            else:
-                out[i] = take_sum(sums + i) * (2 * M_PI if i % n_parts else 1)
+        if is_repeat(moves, row):
+            memcpy(out + row * n_sums, out + (row - 1) * n_sums, n_sums * sizeof(double))
+            continue
+        for i from row * n_sums <= i < (row + 1) * n_sums by n_parts:
+            out[i] = take_sum(sums + i)
+            for part in range(i + 1, i + n_parts):
+                out[part] = take_sum(sums + part) * (2 * M_PI)
 
 
 cdef inline bint is_repeat(const Moves* moves, Py_ssize_t row) noexcept nogil:
@@ -182,10 +185,9 @@ cdef inline bint is_repeat(const Moves* moves, Py_ssize_t row) noexcept nogil:
 
 
 cdef inline void add_chunk(
-    WaveSums waves, Py_ssize_t chunk, const Moves* moves, wide* sums, bint with_slopes
+    WaveSums waves, Py_ssize_t chunk, const Moves* moves, wide* sums, Py_ssize_t n_parts
 ) noexcept nogil:
     cdef Py_ssize_t n = waves.n_coordinates, n_outputs = waves.n_outputs, move = 0, row, k, c
-    cdef Py_ssize_t n_parts = 1 + n if with_slopes else 1
     cdef const wide* frequencies = <const wide*>waves.frequencies + chunk * (n + 1) * WAVE_VECS
     cdef const wide* heads = <const wide*>waves.heads
     cdef const wide* own
@@ -218,7 +220,7 @@ cdef inline void add_chunk(
             features[j] = cosine(turns[j])
         for k in range(n_outputs):
             totals[k * n_parts] = plus_dot(features, own + k * WAVE_VECS, totals[k * n_parts])
-        if not with_slopes:
+        if n_parts == 1:
             continue
         for j in range(WAVE_VECS):
             features[j] = cosine(turns[j] + quarter)
@@ -226,5 +228,5 @@ cdef inline void add_chunk(
             for j in range(WAVE_VECS):
                 pulls[j] = features[j] * own[k * WAVE_VECS + j]
             totals = sums + (row * n_outputs + k) * n_parts + 1
-            for c in range(n):
+            for c in range(n_parts - 1):
                 totals[c] = plus_dot(pulls, frequencies + c * WAVE_VECS, totals[c])

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from vmse._networks import Floats, Singles
 from vmse._table._reader import Selection
-from vmse._table._scaling import KNOTS, scale_columns, unscale_slopes
+from vmse._table._scaling import KNOTS, scale_columns
 from vmse._wild import FEW, tame_range
 
 HAT_LEVELS = 10
@@ -128,15 +128,6 @@ class Scales:
             if infinite >= 0:
                 return infinite
         return -1
-
-    def unscale_slopes(self, values: Floats, by_input: Floats) -> Floats:
-        """From derivatives in the inputs that `write` gives to those in the values."""
-        out = np.empty((*by_input.shape[:2], len(self)))
-        unscale_slopes(
-            values, self.moments, self.knots, self.ranks, self._slots, self.soft_limit**-2,
-            by_input, out,
-        )  # fmt: skip
-        return out
 
 
 def _is_nearly_constant(ordered: Floats, n_rows: int) -> bool:

@@ -15,14 +15,3 @@ def scale_columns(
     out: Singles | Floats,  # (at least rows, slots), written
 ) -> int:
     """Returns a column that holds infinity, or -1."""
-
-def unscale_slopes(
-    values: Floats,
-    moments: Floats,
-    knots: Floats,
-    ranks: Floats,
-    slots: NDArray[np.int32],
-    softness: float,
-    by_input: Floats,  # (rows, outputs, slots)
-    out: Floats,  # (rows, outputs, columns), written; NaN where a value is missing
-) -> None: ...

@@ -1,4 +1,4 @@
-"""Turns float64 columns into the inputs of the networks, and slopes in those inputs back."""
+"""Turns float64 columns into the inputs of the networks."""
 
 from cython cimport floating
 from libc.math cimport isinf, isnan, sqrt
@@ -7,7 +7,6 @@ from libc.stdint cimport int32_t
 cdef enum:
     N_KNOTS = 64
     BLOCK_ROWS = 128
-    SLOPE_ROWS = 32
 
 KNOTS = N_KNOTS
 
@@ -27,22 +26,6 @@ cdef inline double rank_of(double x, const double* knots, const double* ranks) n
     cdef double part = 0.5 * x - 0.5 * knots[at], gap = 0.5 * knots[at + 1] - 0.5 * knots[at]
     part = min(max(part, 0.0), gap) / gap if gap > 0 else 0.0
     return ranks[at] + part * (ranks[at + 1] - ranks[at])
-
-
-cdef inline double gap_slope(size_t at, const double* knots, const double* ranks) noexcept nogil:
-    return 0.5 * (ranks[at + 1] - ranks[at]) / (0.5 * knots[at + 1] - 0.5 * knots[at])
-
-
-cdef inline double rank_slope(double x, const double* knots, const double* ranks) noexcept nogil:
-    """On a knot, the mean of the slopes on either side, as a central difference finds."""
-    cdef Py_ssize_t below = knot_below(x, knots), at
-    cdef double slope = 0
-    if knots[below] < x < knots[below + 1]:
-        return gap_slope(below, knots, ranks)
-    for at in range(below, min(below + 2, N_KNOTS - 1)):
-        if knots[at] <= x <= knots[at + 1] and knots[at] < knots[at + 1]:
-            slope += 0.5 * gap_slope(at, knots, ranks)
-    return slope
 
 
 def scale_columns(
@@ -79,33 +62,3 @@ def scale_columns(
                             score += beyond / sqrt(1 + softness * beyond * beyond) - beyond
                         out[row, score_slot] = score
     return infinite_column
-
-
-def unscale_slopes(
-    const double[:, :] values, const double[:, ::1] moments, const double[:, ::1] knots,
-    const double[:, ::1] ranks, const int32_t[:, ::1] slots, double softness,
-    const double[:, :, ::1] by_input, double[:, :, ::1] out,
-):
-    cdef Py_ssize_t n_rows = values.shape[0], block, row, column, k, rank_slot, score_slot
-    cdef double x, unit, middle, rise, least, most, score, beyond, bend, by_rank, by_score
-    with nogil:
-        for block from 0 <= block < n_rows by SLOPE_ROWS:
-            for column in range(values.shape[1]):
-                rank_slot, score_slot = slots[column, 0], slots[column, 1]
-                unit, middle, rise = moments[column, 0], moments[column, 1], 1 / moments[column, 2]
-                least, most = moments[column, 4], moments[column, 5]
-                for row in range(block, min(n_rows, block + SLOPE_ROWS)):
-                    x, by_score = values[row, column], rise / unit
-                    score = min(max((x / unit - middle) * rise, -1e9), 1e9)
-                    beyond = score - min(max(score, least), most)
-                    if beyond:
-                        bend = 1 + softness * beyond * beyond
-                        by_score /= bend * sqrt(bend)
-                    by_rank = 0
-                    if rank_slot >= 0:
-                        by_rank = rank_slope(x, &knots[column, 0], &ranks[column, 0])
-                    for k in range(out.shape[1]):
-                        out[row, k, column] = x if isnan(x) else (
-                            (by_rank * by_input[row, k, rank_slot] if rank_slot >= 0 else 0)
-                            + (by_score * by_input[row, k, score_slot] if score_slot >= 0 else 0)
-                        )
