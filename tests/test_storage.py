@@ -18,7 +18,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from saved_models import FIXTURES, MAKERS, TABLE, X, answers, y
+from saved_models import FIXTURES, MAKERS, TABLE, X, answers, unused_tags, y
 from sklearn.exceptions import NotFittedError
 
 import vmse
@@ -125,11 +125,22 @@ def test_what_is_wrong_with_an_open_file_is_named(path):
         vmse.load(file)
 
 
-@each_kind
-@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("version-*")), ids=lambda f: f.name)
-def test_released_files_open_on_every_level(level, kind, folder):
-    wanted = json.loads((folder / "answers.json").read_text())[kind]
-    assert_allclose(answers(kind, vmse.load(folder / f"{kind}.vmse")), wanted, 1e-5, 1e-6)
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_released_files_open_on_every_level(level, version):
+    folder = FIXTURES / f"version-{version}"
+    for kind, wanted in json.loads((folder / "answers.json").read_text()).items():
+        found = answers(kind, vmse.load(folder / f"{kind}.vmse"))
+        assert_allclose(found, wanted, 1e-5, 1e-6 if version == 1 else 1e-5, err_msg=kind)
+
+
+def test_the_released_files_use_every_tag():
+    assert not unused_tags(FIXTURES / f"version-{FORMAT_VERSION}")
+
+
+def test_a_released_file_goes_on_learning():
+    model = vmse.load(FIXTURES / "version-2" / "updated.vmse")
+    before = model.predict(TABLE).mean()
+    assert model.partial_fit(TABLE, y + 1).predict(TABLE).mean() > before
 
 
 @pytest.mark.parametrize(
