@@ -47,9 +47,9 @@ def nearest(points: np.ndarray, asked: np.ndarray, among: np.ndarray, count: int
 
 def _nearest_in_order(asked: np.ndarray, among: np.ndarray, count: int) -> np.ndarray:
     before, after = np.searchsorted(among, asked) - 1, np.searchsorted(among, asked, "right")
-    places = np.empty((len(asked), count), np.intp)
-    places[:, 0::2] = before[:, None] - np.arange((count + 1) // 2)
-    places[:, 1::2] = after[:, None] + np.arange(count // 2)
+    places = np.empty((len(asked), count), np.intp, order="F")
+    np.subtract(before[:, None], np.arange((count + 1) // 2), out=places[:, 0::2])
+    np.add(after[:, None], np.arange(count // 2), out=places[:, 1::2])
     # Past an end, all the rest come from the other side.
     ends, steps = (before < count) | (after > len(among) - count), np.arange(count)
     both = np.stack([before[ends, None] - steps, after[ends, None] + steps], axis=2)

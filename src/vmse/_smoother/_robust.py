@@ -129,7 +129,9 @@ def _local_medians(points: np.ndarray, y: np.ndarray) -> np.ndarray:
     # An even number cancels a slope, which matters where rows are few.
     count = max(2 * round(2 * np.log10(len(y))) - 1, 6)
     everyone = np.arange(len(y))
-    return np.median(y[nearest(points, everyone, everyone, count)], axis=1)
+    around = np.ascontiguousarray(y[nearest(points, everyone, everyone, count)])
+    around.sort(axis=1)  # Several times as fast as `np.median`, for short rows.
+    return around[:, (count - 1) // 2] / 2 + around[:, count // 2] / 2
 
 
 def _least_noise(y: np.ndarray, spread: float) -> float:
