@@ -93,6 +93,12 @@ def test_noise_free_rows_are_kept_and_a_spike_among_them_is_not(curve):
     assert np.flatnonzero(robust(x, y).robust_weights_ < 0.5).tolist() == [30]
 
 
+@pytest.mark.parametrize("unit", [1e-200, 1, 1e200])
+def test_a_spike_on_a_constant_is_found_in_any_unit(unit):
+    y = unit * np.where(np.arange(30) == 15, 9, 1)
+    assert_array_equal(robust(np.arange(30), y).predict([15]), unit)
+
+
 def test_a_narrow_peak_survives_among_spikes():
     x = np.linspace(0, 1, 400)
     _, y, truth, is_spike = spiked(400)

@@ -97,7 +97,7 @@ class _Judge:
         values, variances = _leave_out(fit, trust > 0, points, y)
         misses = np.abs(y - values)
         sizes = misses / np.sqrt(variances + fit.unit_weight / rows.left_out)
-        reach = np.ptp(fit.rows.means) or 1 / _FARTHEST
+        reach = float(np.ptp(fit.rows.means) or np.abs(y).min(where=y != 0, initial=1))
         noise = max(measure_noise(sizes[observed]), _least_noise(y[observed], min(reach, 1)))
         noise *= 1 + _NOISE_DOUBT / len(observed)
         sizes /= np.hypot(noise, _PEAK_DOUBT * (values - medians))
