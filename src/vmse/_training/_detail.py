@@ -28,7 +28,8 @@ def detail_evidence(ranks: np.ndarray, residuals: Floats, weights: Floats) -> Fl
     totals = np.array(
         [np.bincount(cells.ravel(), part.repeat(n_ranks), n_ranks * n_cells) for part in parts]
     ).reshape(len(parts), n_ranks, n_cells)
-    freedom = max(np.linalg.matrix_rank(pulls.T @ pulls, rtol=1e-4), 1)
+    sizes = np.linalg.svd(pulls.T @ pulls, compute_uv=False)
+    freedom = max(np.count_nonzero(sizes > 1e-4 * sizes[0]), 1)
     scores = np.empty((n_ranks, LEVELS))
     for level in reversed(range(LEVELS)):
         left, right = totals[..., ::2], totals[..., 1::2]
