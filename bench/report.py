@@ -10,6 +10,7 @@ import report_arena as arena
 import report_distributions as distributions
 import report_explaining as explaining
 import report_speed as speed
+import report_updating as updating
 from pages import markdown, write_section
 from results import has_results, read_results
 
@@ -61,6 +62,9 @@ SECTIONS = {
     "explaining-gradients": lambda rows: [(EXPLAINING, "gradients", explaining.gradients(rows))],
     "constraints": lambda rows: [(EXPLAINING, "constraints", explaining.constraints(rows))],
     "importances": lambda rows: [(EXPLAINING, "importances", explaining.importances(rows))],
+    "updating-errors": lambda rows: [("updating.md", "updating errors", updating.errors(rows))],
+    "updating-memory": lambda rows: [("updating.md", "updating memory", updating.memory(rows))],
+    "updating-times": lambda rows: [("updating.md", "updating times", updating.times(rows))],
     "explaining-bowls": lambda rows: [("surrogates.md", "bowls", explaining.bowls(rows))],
 }
 

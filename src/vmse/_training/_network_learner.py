@@ -99,20 +99,7 @@ class NetworkLearner:
 
     def _starting_members(self, priors: Floats) -> Members:
         architecture, terms = self.architecture, self.terms
-        limits = fan_in_limits(architecture, HIDDEN_GAINS[architecture.activation])
-        for intercept in architecture.intercepts(limits):
-            intercept[:] = 0
-        if architecture.hidden_layer_sizes:
-            architecture.intercepts(limits)[0][:] = 0.5
-            architecture.coefs(limits)[-1][:] *= (
-                self.problem.loss.output_size * 0.3 / HIDDEN_GAINS[architecture.activation]
-            )
-        # Hats and categories start at 0, so that one which never comes up has no effect.
-        first = architecture.coefs(limits)[0]
-        first[: architecture.n_dense] = (
-            0.3 * terms.gains[: architecture.n_dense, None] / terms.n_columns**0.5
-        )
-        first[architecture.n_dense :] = 0
+        limits = starting_limits(architecture, terms, self.problem.loss.output_size)
         members = Members.start(architecture, self.seeds, self.counts, limits)
         if self.rule.bounds is not None:
             low, high = self.rule.bounds
@@ -310,6 +297,24 @@ class NetworkLearner:
             recipe.name, recipe.hidden_layer_sizes, recipe.n_estimators, recipe.nu, recipe.sigma,
             recipe.lam, share, self.best_epoch, epochs.astype(np.int64), loss, training_loss,
         )  # fmt: skip
+
+
+def starting_limits(architecture: Architecture, terms: Terms, output_size: float) -> Singles:
+    limits = fan_in_limits(architecture, HIDDEN_GAINS[architecture.activation])
+    for intercept in architecture.intercepts(limits):
+        intercept[:] = 0
+    if architecture.hidden_layer_sizes:
+        architecture.intercepts(limits)[0][:] = 0.5
+        architecture.coefs(limits)[-1][:] *= (
+            output_size * 0.3 / HIDDEN_GAINS[architecture.activation]
+        )
+    # Hats and categories start at 0, so that one which never comes up has no effect.
+    first = architecture.coefs(limits)[0]
+    first[: architecture.n_dense] = (
+        0.3 * terms.gains[: architecture.n_dense, None] / terms.n_columns**0.5
+    )
+    first[architecture.n_dense :] = 0
+    return limits
 
 
 def _rule(

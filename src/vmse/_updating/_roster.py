@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from vmse._networks import Architecture, Floats, Networks
-from vmse._sgd import Members, draw_seeds, fan_in_limits
+from vmse._sgd import Members, draw_seeds
 from vmse._training._efforts import plan
 from vmse._training._focus import Terms
-from vmse._training._network_learner import HIDDEN_GAINS, NetworkRecipe
+from vmse._training._network_learner import NetworkRecipe, starting_limits
 from vmse._training._problem import Problem
 from vmse._training._search import Settings
 from vmse._updating._moving import Move, within
@@ -82,18 +82,9 @@ class Roster:
     def _fresh(
         self, architecture: Architecture, recipe: NetworkRecipe, n: int, rng: np.random.Generator
     ) -> Networks:
-        problem, gain = self._problem, HIDDEN_GAINS[architecture.activation]
-        terms, limits = Terms.of(problem, architecture, recipe), fan_in_limits(architecture, gain)
-        for intercept in architecture.intercepts(limits):
-            intercept[:] = 0
-        if architecture.hidden_layer_sizes:
-            architecture.intercepts(limits)[0][:] = 0.5
-            architecture.coefs(limits)[-1][:] *= problem.loss.output_size * 0.3 / gain
-        first = architecture.coefs(limits)[0]
-        first[: architecture.n_dense] = (
-            0.3 * terms.gains[: architecture.n_dense, None] / terms.n_columns**0.5
-        )
-        first[architecture.n_dense :] = 0
+        problem = self._problem
+        terms = Terms.of(problem, architecture, recipe)
+        limits = starting_limits(architecture, terms, problem.loss.output_size)
         weights = Members.start(
             architecture, draw_seeds(rng, n), np.ones((n, 1), "u1"), limits
         ).weights
