@@ -98,7 +98,7 @@ class _Judge:
         misses = np.abs(y - values)
         sizes = misses / np.sqrt(variances + fit.unit_weight / rows.left_out)
         reach = float(np.ptp(fit.rows.means) or np.abs(y).min(where=y != 0, initial=1))
-        noise = max(measure_noise(sizes[observed]), _least_noise(y[observed], min(reach, 1)))
+        noise = np.maximum(measure_noise(sizes[observed]), _least_noise(y[observed], min(reach, 1)))
         noise *= 1 + _NOISE_DOUBT / len(observed)
         sizes /= np.hypot(noise, _PEAK_DOUBT * (values - medians))
         # However unsure the curve is of a lone row, that excuses only a few times the range of y.
