@@ -51,7 +51,7 @@ def stream_mlp(has_classes, X, y, X_test, batches):
     )
     X, X_test = coder.fit_transform(X), coder.transform(X_test)
     model = (MLPClassifier if has_classes else MLPRegressor)(
-        (128, 64), learning_rate_init=0.003, random_state=0
+        hidden_layer_sizes=(128, 64), learning_rate_init=0.003, random_state=0
     )
     mean, deviation = (0, 1) if has_classes else (y.mean(), y.std())
     target = y if has_classes else (y - mean) / deviation
