@@ -60,6 +60,11 @@ bench: $(VENV)/has-bench
 	$(if $(SERIES),$(BIN)/python bench/series.py $(SERIES),@echo "Skipping forecasts: no SERIES folder")
 	$(BIN)/python bench/explaining.py
 	$(BIN)/python bench/constraints.py
+	$(BIN)/python bench/time_limits.py
+	$(BIN)/python bench/updating.py
+	$(BIN)/python bench/sparse.py
+	$(BIN)/python bench/robust.py
+	$(BIN)/python bench/shipping.py
 	$(if $(ARENA),$(BIN)/python bench/arena.py $(ARENA),@echo "Skipping TabArena: no ARENA folder")
 	$(BIN)/python bench/report.py
 

@@ -9,6 +9,9 @@ import report_accuracy as accuracy
 import report_arena as arena
 import report_distributions as distributions
 import report_explaining as explaining
+import report_robust as robust
+import report_shipping as shipping
+import report_sparse as sparse
 import report_speed as speed
 import report_updating as updating
 from pages import markdown, write_section
@@ -62,6 +65,10 @@ SECTIONS = {
     "explaining-gradients": lambda rows: [(EXPLAINING, "gradients", explaining.gradients(rows))],
     "constraints": lambda rows: [(EXPLAINING, "constraints", explaining.constraints(rows))],
     "importances": lambda rows: [(EXPLAINING, "importances", explaining.importances(rows))],
+    "robust-errors": lambda rows: [("smoother.md", "robust errors", robust.errors(rows))],
+    "robust-times": lambda rows: [("smoother.md", "robust times", robust.times(rows))],
+    "sparse": lambda rows: [("sparse.md", "results", sparse.against_logistic(rows))],
+    "shipping": shipping.sections,
     "updating-errors": lambda rows: [("updating.md", "updating errors", updating.errors(rows))],
     "updating-memory": lambda rows: [("updating.md", "updating memory", updating.memory(rows))],
     "updating-times": lambda rows: [("updating.md", "updating times", updating.times(rows))],
