@@ -177,5 +177,5 @@ def _fit_weights(coalitions: Floats) -> Floats:
     members = (coalitions - sizes[:, None] / n) * (sizes == halves[:, None])[..., None]
     moves = inverse[:, :n_pairs] @ members
     misses = np.where(2 * halves == n, 0.5, 1) - np.tensordot(members, weights)
-    amounts = np.linalg.lstsq(np.tensordot(members, moves, [(1, 2)] * 2), misses, rcond=1e-9)[0]
+    amounts = np.linalg.lstsq(np.tensordot(members, moves, ((1, 2), (1, 2))), misses, rcond=1e-9)[0]
     return weights + np.tensordot(amounts, moves, 1)

@@ -59,7 +59,7 @@ class Following:
         coordinates, directions = np.nonzero(strengths.any(axis=2))
         self._links = np.column_stack([1 + coordinates, directions])
         self._strengths = strengths[coordinates, directions]
-        self._n_parts = 1 + metric.n_coordinates
+        self._n_parts = 1 + self._links[:, 0].max(initial=0)
 
     def __len__(self) -> int:
         return 1
