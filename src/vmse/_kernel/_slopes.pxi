@@ -17,9 +17,9 @@ cdef enum:
 
 
 cdef struct Move:
-    # A row's direction: the step from a knot to the next, and two inputs, as places in a panel.
-    uint32_t knot, one, other
-    float knot_gain, one_gain, other_gain
+    # A row's direction: gain * (upper - lower) + other_gain * other, from places in a panel.
+    uint32_t upper, lower, other
+    float gain, other_gain
 
 
 cdef struct Heading:
@@ -186,15 +186,17 @@ cdef class SlopePass(Pass):
         cdef Batch batch = self.net.first_batch(self.inputs + row * self.row_vecs, 1)
         cdef const float* gains = self.gains + self.rows[row] * self.gain_stride
         cdef Move* moves = self.moves + row * self.n_directions
-        cdef Py_ssize_t i, one
+        cdef uint32_t size = 2 * LANES, one, other
+        cdef Py_ssize_t i
         self.net.read_row(example, self.inputs + row * self.row_vecs)
         for i in range(self.n_directions):
-            one = self.places[2 * i]
-            moves[i] = Move(0, (1 + one) * 2 * LANES, (1 + self.places[2 * i + 1]) * 2 * LANES,
-                            0, gains[2 * i], gains[2 * i + 1])
+            one, other = self.places[2 * i], (1 + self.places[2 * i + 1]) * size
             if one < batch.n_ranks:
-                moves[i].knot = batch.knots[one]
-                moves[i].knot_gain = gains[2 * i] * self.net.n_cells[one]
+                moves[i] = Move(batch.knots[one] + size, batch.knots[one], other,
+                                gains[0] * self.net.n_cells[one], gains[1])
+            else:
+                moves[i] = Move((1 + one) * size, other, other, gains[0], gains[0] + gains[1])
+            gains += 2
 
     cdef inline Heading heading(self, Py_ssize_t member, Py_ssize_t row) noexcept nogil:
         return Heading(self.net.member(member), self.moves + row * self.n_directions,
@@ -321,10 +323,9 @@ cdef inline vec tangent(Heading heading, Py_ssize_t i, Py_ssize_t j) noexcept no
     """Vector j of direction i's."""
     cdef const float* rows = heading.panels + j // 2 * heading.panel_size + j % 2 * LANES
     cdef const Move* move = heading.moves + i
-    cdef const vec* knot = <const vec*>(rows + move.knot)
-    cdef vec total = splat(move.other_gain) * (<const vec*>(rows + move.other))[0]
-    total = multiply_add(splat(move.one_gain), (<const vec*>(rows + move.one))[0], total)
-    return multiply_add(splat(move.knot_gain), knot[2] - knot[0], total)
+    cdef vec step = (<const vec*>(rows + move.upper))[0] - (<const vec*>(rows + move.lower))[0]
+    cdef vec other = splat(move.other_gain) * (<const vec*>(rows + move.other))[0]
+    return multiply_add(splat(move.gain), step, other)
 
 
 cdef inline void multiply_tangents_as(
