@@ -118,6 +118,12 @@ class Architecture:
         return self.n_dense + hat_rows + self.n_category_rows + self.n_sparse
 
     @cached_property
+    def row_places(self) -> NDArray[np.intp]:
+        """For each first-layer row before the categories', the dense input that it reads."""
+        hats = [np.arange(n).repeat(2**level) for level, n in enumerate(self.hat_columns)]
+        return np.concatenate([np.arange(self.n_dense), *hats])
+
+    @cached_property
     def blocks(self) -> list[Block]:
         """Each layer's matrix and then its bias. An output layer above others is transposed."""
         blocks: list[Block] = []

@@ -68,7 +68,7 @@ class Ramped:
             wanted, is_bound = np.outer(below, above), (below != 0)[:, None]
             low[is_bound & (wanted >= 0)] = high[is_bound & (wanted <= 0)] = 0
         is_silent = np.append(
-            np.isin(_first_layer_places(architecture), self.silenced),
+            np.isin(architecture.row_places, self.silenced),
             self.unordered.repeat(self.layout.category_rows),
         )
         architecture.coefs(bounds)[0][:, np.flatnonzero(is_silent)] = 0
@@ -81,7 +81,7 @@ class Ramped:
         views = [*folded.coefs, *folded.intercepts]
         for view, values in zip(views, [kept, *coefs, *networks.intercepts], strict=True):
             view[:] = values
-        places, start = _first_layer_places(architecture), n_dense
+        places, start = architecture.row_places, n_dense
         for ramps in self.ramps:
             inputs = ramps.at(ramps.knots)
             line = inputs @ first[:, start : start + inputs.shape[1]]  # (members, knots, units)
@@ -122,9 +122,3 @@ class Ramping(NamedTuple):
             np.isin(layout.sources[layout.n_dense :], list(problem.directions)),
             problem.output_signs or problem.loss.rising_outputs,
         )
-
-
-def _first_layer_places(architecture: Architecture) -> NDArray[np.intp]:
-    """For each weight row before the categories', the dense input that it reads."""
-    hats = [np.arange(n).repeat(2**level) for level, n in enumerate(architecture.hat_columns)]
-    return np.concatenate([np.arange(architecture.n_dense), *hats])

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from vmse._networks import Examples, Floats, Networks
+from vmse._networks import Architecture, Examples, Floats, Networks
 from vmse._out_of_bag import average, guess
 from vmse._sgd import Counts
 from vmse._table._layout import RowLayout
@@ -57,7 +57,7 @@ def narrow_examples(examples: Examples, layout: RowLayout, columns: list[int]) -
 def narrow_networks(networks: Networks, problem: Problem, columns: list[int]) -> Networks:
     """What the other columns added on average goes into the first layer's bias."""
     architecture, layout = networks.architecture, problem.layout.only(columns)
-    sources, means = _first_layer_rows(problem, architecture.hat_columns)
+    sources, means = _first_layer_rows(problem, architecture)
     is_kept = np.isin(sources, columns)
     (first, *coefs), (bias, *intercepts) = networks.coefs, networks.intercepts
     narrow = replace(
@@ -72,18 +72,16 @@ def narrow_networks(networks: Networks, problem: Problem, columns: list[int]) ->
 
 
 def _first_layer_rows(
-    problem: Problem, hat_columns: tuple[int, ...]
+    problem: Problem, architecture: Architecture
 ) -> tuple[NDArray[np.intp], Floats]:
     """For each weight row, its column of X and the mean of its input."""
     layout = problem.layout
     sample = problem.training.inputs[:: 1 + problem.training.n_rows // 2000]
     dense, codes = np.split(sample, [layout.n_dense], axis=1)
-    sources, means = [layout.sources[: layout.n_dense]], [dense.mean(axis=0)]
-    for level, n_columns in enumerate(hat_columns):
-        sources.append(layout.sources[:n_columns].repeat(2**level))
-        means.append(np.full(n_columns << level, 0.5 / 2**level))  # Ranks are about uniform.
-    sources.append(layout.sources[layout.n_dense :].repeat(layout.category_rows))
-    means.append(
-        np.bincount(codes.ravel().astype(np.intp), minlength=len(sources[-1])) / len(sample)
-    )
-    return np.concatenate(sources), np.concatenate(means)
+    of_hats = [  # Ranks are about uniform.
+        np.full(n << level, 0.5 / 2**level) for level, n in enumerate(architecture.hat_columns)
+    ]
+    owners = layout.sources[layout.n_dense :].repeat(layout.category_rows)
+    of_levels = np.bincount(codes.ravel().astype(np.intp), minlength=len(owners)) / len(sample)
+    sources = np.append(layout.sources[architecture.row_places], owners)
+    return sources, np.concatenate([dense.mean(axis=0), *of_hats, of_levels])

@@ -15,7 +15,6 @@ from vmse._networks import Examples, Floats, Networks, Singles, aligned_copy
 from vmse._out_of_bag import known_rows
 from vmse._training._blend import Blend
 from vmse._training._features import Smoother
-from vmse._training._monotone import _first_layer_places
 from vmse._training._pooled import LogPooled
 from vmse._training._problem import Problem
 from vmse._training._protocols import Predictor
@@ -109,7 +108,7 @@ def _groups(predictor: Predictor, constrained: Places) -> list[Group]:
         return _groups(predictor.networks, constrained)
     if isinstance(predictor, Networks):
         matrices, architecture = predictor.coefs, predictor.architecture
-        places, n_dense = _first_layer_places(architecture), architecture.n_dense
+        places, n_dense = architecture.row_places, architecture.n_dense
         dense, hats = slice(n_dense), slice(n_dense, len(places))
         parts = [(0, dense), (0, hats)]
         if constrained:
