@@ -29,7 +29,7 @@ def detail_evidence(ranks: np.ndarray, residuals: Floats, weights: Floats) -> Fl
         [np.bincount(cells.ravel(), part.repeat(n_ranks), n_ranks * n_cells) for part in parts]
     ).reshape(len(parts), n_ranks, n_cells)
     sizes = np.linalg.svd(pulls.T @ pulls, compute_uv=False)
-    freedom = max(np.count_nonzero(sizes > 1e-4 * sizes[0]), 1)
+    freedom = max(int(np.count_nonzero(sizes > 1e-4 * sizes[0])), 1)
     scores = np.empty((n_ranks, LEVELS))
     for level in reversed(range(LEVELS)):
         left, right = totals[..., ::2], totals[..., 1::2]
