@@ -45,26 +45,27 @@ test-wheel: wheel
 test-one-lane test-asan test-lowest test-no-avx test-arm: test-%: $(VENV)/has-test $(VENV)/has-build
 	VENV=$(abspath $(VENV)) tools/test-variant $*
 
+# The steps that time nothing come first.
 bench: $(VENV)/has-bench
-	for level in $$($(BIN)/python -c 'import vmse._kernel as k; print(*k.available_levels())'); do \
-	  VMSE_SIMD=$$level $(BIN)/python -m pytest -q bench/test_kernel.py --record kernel-$$level || exit; \
-	done
-	$(BIN)/python -m pytest -q bench/test_calls.py --record calls
-	$(BIN)/python -m pytest -q bench/test_smoother.py --record smoother
-	$(BIN)/python bench/accuracy.py tables $(if $(CREDIT),--credit $(CREDIT))
 	$(BIN)/python bench/accuracy.py ablations $(if $(CREDIT),--credit $(CREDIT))
 	$(BIN)/python bench/accuracy.py surrogates
-	$(BIN)/python bench/quantiles.py quantiles $(if $(CREDIT),--credit $(CREDIT))
 	$(BIN)/python bench/quantiles.py sets $(if $(CREDIT),--credit $(CREDIT))
 	$(if $(AMOUNTS),$(BIN)/python bench/amounts.py $(AMOUNTS),@echo "Skipping counts: no AMOUNTS folder")
 	$(if $(SERIES),$(BIN)/python bench/series.py $(SERIES),@echo "Skipping forecasts: no SERIES folder")
-	$(BIN)/python bench/explaining.py
 	$(BIN)/python bench/constraints.py
 	$(BIN)/python bench/time_limits.py
 	$(BIN)/python bench/updating.py
 	$(BIN)/python bench/sparse.py
 	$(BIN)/python bench/robust.py
 	$(BIN)/python bench/shipping.py
+	$(BIN)/python bench/explaining.py
+	$(BIN)/python bench/quantiles.py quantiles $(if $(CREDIT),--credit $(CREDIT))
+	for level in $$($(BIN)/python -c 'import vmse._kernel as k; print(*k.available_levels())'); do \
+	  VMSE_SIMD=$$level $(BIN)/python -m pytest -q bench/test_kernel.py --record kernel-$$level || exit; \
+	done
+	$(BIN)/python -m pytest -q bench/test_calls.py --record calls
+	$(BIN)/python -m pytest -q bench/test_smoother.py --record smoother
+	$(BIN)/python bench/accuracy.py tables $(if $(CREDIT),--credit $(CREDIT))
 	$(if $(ARENA),$(BIN)/python bench/arena.py $(ARENA),@echo "Skipping TabArena: no ARENA folder")
 	$(BIN)/python bench/report.py
 

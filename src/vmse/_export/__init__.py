@@ -53,6 +53,6 @@ def to_onnx(model: Any) -> "ModelProto":
         from vmse._export._models import convert
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
-            'vmse.to_onnx needs onnx: pip install "vmse[onnx]"', name=error.name
+            "vmse.to_onnx needs onnx: pip install onnx", name=error.name
         ) from error
     return convert(model)

@@ -98,7 +98,7 @@ THOROUGH_SMOOTHERS = [
     SmootherRecipe("sparse", "sparse", leaf_rows=1000, score_share=0.0),
 ]
 EFFORTS = {
-    "fast": Effort([QUICK], [SKETCH], None, 1.25e9, 32, 0, 10**12),
+    "fast": Effort([QUICK], [SKETCH], None, 1.1e9, 32, 0, 10**12),
     "standard": Effort(STANDARD, [EUCLIDEAN, RANKED], GAUSSIAN, 7e10, 64, 500, 110_000),
     "thorough": Effort(THOROUGH, THOROUGH_SMOOTHERS, GAUSSIAN, 4e11, 128, 0, 110_000),
 }
