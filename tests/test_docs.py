@@ -63,7 +63,7 @@ def public_calls():
             yield from (m for n, m in methods if n[0] != "_" and m.__module__.startswith("vmse"))
 
 
-@pytest.mark.parametrize("call", public_calls(), ids=lambda call: call.__qualname__)
+@pytest.mark.parametrize("call", list(public_calls()), ids=lambda call: call.__qualname__)
 def test_a_public_call_describes_its_parameters_and_has_an_example_that_runs(
     call, tmp_path, monkeypatch
 ):

@@ -66,6 +66,8 @@ def test_too_little_to_learn_from_is_refused():
         regressor().fit(X[:1], y[:1])
     with pytest.raises(ValueError, match="at least 2 groups"):
         regressor().fit(X, y, groups=np.zeros(N))
+    with pytest.raises(ValueError, match="all but 3 of the rows in one group"):
+        regressor().fit(X, y, groups=np.minimum(np.arange(N), 3))
 
 
 @pytest.mark.parametrize("n_rows", [2, 3, 5])

@@ -13,6 +13,7 @@ from vmse._networks import Floats
 from vmse._table._cells import NUMBERS, factorize, is_missing
 from vmse._table._reader import Selection, Table
 
+LEAST_OTHERS = 50  # Rows outside the largest group, or else a tenth of all.
 MAX_CLASSES = 10_000
 
 
@@ -85,6 +86,13 @@ def read_groups(groups: ArrayLike, table: Table, rows: Selection) -> NDArray[np.
     values, places = factorize(labels.ravel()[rows].astype(object))
     if len(values) < 2:
         raise ValueError("groups must hold at least 2 groups, so that one can be left out.")
+    # Members that leave that group out would learn nothing, and yet steer the whole fit.
+    n_others = len(places) - np.bincount(places).max()
+    if n_others < min(LEAST_OTHERS, len(places) // 10):
+        raise ValueError(
+            f"groups puts all but {n_others} of the rows in one group, which leaves too few to "
+            "learn from when it is left out. Split that group, or fit without groups."
+        )
     return places
 
 
