@@ -437,5 +437,5 @@ def test_what_cannot_be_exported_is_named(monkeypatch):
         with pytest.raises(error, match=message):
             to_onnx(model)
     monkeypatch.setitem(sys.modules, "vmse._export._models", None)
-    with pytest.raises(ModuleNotFoundError, match=r"vmse\[onnx\]"):
+    with pytest.raises(ModuleNotFoundError, match="needs onnx"):
         to_onnx(odd)
