@@ -74,7 +74,7 @@ CONTAINERS = [
     lambda columns: pa.table(columns).to_pandas(types_mapper=pd.ArrowDtype),
     pl.DataFrame,
     pa.table,
-    pa.record_batch,
+    pa.RecordBatch.from_pydict,
     structured,
     records,
     dict,
@@ -148,7 +148,15 @@ def numpy_names(columns):
     return pd.DataFrame({np.str_(name): cells for name, cells in columns.items()})
 
 
-NAMED = [pd.DataFrame, pl.DataFrame, pa.table, pa.record_batch, structured, dask_frame, numpy_names]
+NAMED = [
+    pd.DataFrame,
+    pl.DataFrame,
+    pa.table,
+    pa.RecordBatch.from_pydict,
+    structured,
+    dask_frame,
+    numpy_names,
+]
 NAMED += [records, dict]
 
 

@@ -139,7 +139,7 @@ def test_reordered_columns_are_matched_by_name():
 
 def test_names_are_checked_in_every_container_and_after_loading(tmp_path):
     a, b = np.random.default_rng(0).random((2, 20))
-    save(KernelSmoother().fit(pa.record_batch({"a": a, "b": b}), a), tmp_path / "model")
+    save(KernelSmoother().fit(pa.RecordBatch.from_pydict({"a": a, "b": b}), a), tmp_path / "model")
     with pytest.raises(ValueError, match="lacks the column 'a'"):
         load(tmp_path / "model").predict(pl.DataFrame({"b": b, "c": a}))
 
