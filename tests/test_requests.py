@@ -79,7 +79,8 @@ def test_a_request_gets_the_answer_of_a_frame(kind, call):
     sent = X[:3].iloc[:, ::-1].assign(tags=[["new"], [], None])
     rows = json.loads(sent.to_json(orient="records", date_format="iso", double_precision=15))
     rows = [row | {"size": size} for row, size in zip(rows, X["size"], strict=False)]
-    for request, n_rows in [(sent, 3), (rows, 3), (rows[0], 1), (sent.to_dict("list"), 3)]:
+    columns = {name: cells.tolist() for name, cells in sent.items()}
+    for request, n_rows in [(sent, 3), (rows, 3), (rows[0], 1), (columns, 3)]:
         for got, own in zip(answers(kind, call, request), wanted, strict=True):
             if kind == "smoother":  # Its matrix products round by the size of the batch.
                 assert_allclose(got, own[:n_rows], rtol=1e-12, strict=True)

@@ -167,8 +167,9 @@ def test_bad_input_is_named():
             call()
     with pytest.raises(ValueError, match="X has 599 features"):
         fitted().predict(X[:, 1:])
-    with pytest.raises(ValueError, match="two dimensions"):
-        fitted().predict(sparse.coo_array(np.ones(N_COLUMNS)))
+    if (flat := sparse.coo_array(np.ones(N_COLUMNS))).ndim == 1:  # From SciPy 1.13 on.
+        with pytest.raises(ValueError, match="two dimensions"):
+            fitted().predict(flat)
     with pytest.raises(ValueError, match="may name at most 128"):
         regressor(monotonic_cst=[1] * N_COLUMNS).fit(X, y)
     for name in "explain", "predict_gradient":
