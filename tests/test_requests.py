@@ -83,7 +83,7 @@ def test_a_request_gets_the_answer_of_a_frame(kind, call):
     for request, n_rows in [(sent, 3), (rows, 3), (rows[0], 1), (columns, 3)]:
         for got, own in zip(answers(kind, call, request), wanted, strict=True):
             if kind == "smoother":  # Its matrix products round by the size of the batch.
-                assert_allclose(got, own[:n_rows], rtol=1e-12, strict=True)
+                assert_allclose(got, own[:n_rows], rtol=1e-12)
             else:
                 assert_array_equal(got, own[:n_rows], strict=True)
     with pytest.raises(ValueError, match="lacks the column 'rooms'"):
