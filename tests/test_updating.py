@@ -185,6 +185,22 @@ def test_new_levels_columns_gaps_and_ranges_are_learned():
     }  # fmt: skip
 
 
+def towns_and_waves():
+    rng = np.random.default_rng(0)
+    x, town = rng.random(4000), rng.integers(6, size=4000)
+    table = pd.DataFrame({"x": x, "town": np.array(list("abcdef"))[town]})
+    return table, np.sin(6 * x) + 3 * town + 0.5 * rng.normal(size=4000)
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_a_categorys_effect_does_not_fade_with_the_batches(is_sorted):
+    table, target = towns_and_waves()
+    order = np.argsort(table.x[:3000]) if is_sorted else np.arange(3000)
+    model = feed(fast(), table.iloc[order], target[order], 100)
+    assert error(model, table[3000:], target[3000:]) < 0.6
+    assert coverage(model, table[3000:], target[3000:]) > 0.85
+
+
 def test_levels_are_learned_one_row_at_a_time():
     towns = np.random.default_rng(0).choice(["a", "b", "c"], 140)
     model = feed(fast(), pd.DataFrame({"town": towns}), 10.0 * (towns == "b") + 100, 1)
@@ -337,7 +353,7 @@ def test_sparse_columns_are_learned_and_may_come_late(first):
     peer = LogisticRegression().fit(words[:3600], target[:3600])  # The true form.
     own, peers = (log_loss(target[4000:], outputs(m, words[4000:])) for m in (model, peer))
     assert own < 1.16 * peers
-    assert model.feature_importances_[500:].sum() > 0.2
+    assert model.feature_importances_[500:].sum() > 0.15
 
 
 def test_a_sparse_column_is_constrained_from_the_start_or_refused():

@@ -48,6 +48,8 @@ class Pupil:
         is_fresh: bool = False,
         teacher: Floats | None = None,
     ) -> None:
+        if len(lesson.stand_ins) and not is_fresh:
+            recipe = _without_noise(recipe)
         self._lesson, self._recipe, self.networks = lesson, recipe, networks
         self.is_fresh = is_fresh
         if len(networks) == 1 and lesson.is_judged and networks.architecture.n_sparse:
@@ -177,6 +179,12 @@ class Pupil:
         if "learning_rate" in self._recipe.given:
             rate = self._recipe.learning_rate
             raise ValueError(f"Training diverged with learning_rate={rate}. Use a lower value.")
+
+
+def _without_noise(recipe: NetworkRecipe) -> NetworkRecipe:
+    """Noise shrinks what is learned. On a member's own labels, each batch would shrink it again."""
+    sigma = recipe.sigma if "sigma" in recipe.given else 0.0
+    return replace(recipe, category_dropout=0.0, unit_dropout=0.0, sigma=sigma)
 
 
 def _plan_rounds(lesson: Lesson, recipe: NetworkRecipe, is_fresh: bool) -> list[int]:
