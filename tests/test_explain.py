@@ -20,10 +20,12 @@ from sklearn.exceptions import NotFittedError
 from test_gradients import SHAPES, random_networks
 
 import vmse
+from vmse._inspect import _shapley
 from vmse._inspect._designs import least_design, regression, walk
 from vmse._inspect._mixtures import Mixtures
 from vmse._networks import Examples
 from vmse._table._reader import Table
+from vmse._training._features import Smoother
 
 plt.switch_backend("agg")
 rng = np.random.default_rng(0)
@@ -298,4 +300,45 @@ def test_networks_alone_give_the_exact_values_of_ten_columns(shift):
     model = vmse.VMSERegressor("fast", **SMALL).fit(rows, target)
     exact = exact_values(model, rows[50:51], rows[:30])
     found = model.explain(rows[50:51], rows[:30]).values[0]
+    assert np.linalg.norm(found - exact) < 0.03 * np.linalg.norm(exact)
+
+
+@pytest.fixture(scope="module")
+def tangled():
+    """A classifier of twelve columns that act together, and its rows."""
+    rows = pd.DataFrame(np.random.default_rng(3).normal(size=(1500, 12)))
+    labels = rows.abs().sum(axis=1) + rows[0] * rows[1] > 10
+    return vmse.VMSEClassifier("fast", **SMALL).fit(rows, labels), rows
+
+
+def test_a_few_background_rows_that_hold_all_the_error_are_found(tangled):
+    model, rows = tangled
+    row, far = 0.1 * rows[:1], 2 * rows[1:3]
+    exact = exact_values(model, row, far) * 2 / 100
+    for first in range(0, 100, 20):
+        background = pd.concat([row] * first + [far] + [row] * (98 - first))
+        found = model.explain(row, background).values[0]
+        assert np.linalg.norm(found - exact) < 0.03 * np.linalg.norm(exact)
+
+
+def test_a_row_that_needs_more_than_the_limit_gets_all_of_it(tangled, monkeypatch):
+    (model, rows), counts, draw = tangled, [], Mixtures.draw
+
+    def counted(ends, columns, design, seed):
+        counts.append(2 * design.n_pairs * (ends.n_rows - 1))
+        return draw(ends, columns, design, seed)
+
+    monkeypatch.setattr(Mixtures, "draw", counted)
+    monkeypatch.setattr(_shapley, "TOLERANCE", 1e-6)
+    model.explain(rows[:1], rows[1:101])
+    assert 0.5 < sum(counts) / _shapley.MOST_MIXTURES < 1.3
+
+
+def test_a_smoother_is_sampled_as_closely_as_networks():
+    points = pd.DataFrame(np.random.default_rng(4).uniform(-1, 1, (300, 12)))
+    target = np.sin(2 * (points[0] + points[1] + points[2])) + points.mean(axis=1)
+    model = vmse.VMSERegressor(**SMALL).fit(points, target)
+    assert any(isinstance(own, Smoother) for own in model._model.blend.predictors)
+    exact = exact_values(model, points[:1], points[1:21])
+    found = model.explain(points[:1], points[1:21]).values[0]
     assert np.linalg.norm(found - exact) < 0.03 * np.linalg.norm(exact)

@@ -5,43 +5,32 @@ the error can be cancelled by a control: the networks' own outputs. *Together*, 
 model's orders, and so err with it. *Apart*, each takes its own at no more cost, and errs far less.
 """
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
+from functools import partial, reduce
 from math import ceil
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vmse._inspect._designs import MOST_FITTED_COLUMNS, Design, complete, least_design, regression
+from vmse._inspect._designs import Design, complete, least_design
 from vmse._inspect._mixtures import Mixtures
+from vmse._inspect._tally import N_STAGES, TINY, Sampler, Starts, Tally
 from vmse._model import Model
 from vmse._networks import Examples, Floats, Networks
 from vmse._parallel import Poll
 from vmse._training._blend import Blend
 from vmse._training._pooled import LogPooled
 
-Starts = NDArray[np.intp]  # Background rows, which may repeat.
-# Yields blocks of credits, (starts, ..., columns, outputs). Each stage draws other orders.
-Sampler = Callable[[Starts, Design, int], Iterator[Floats]]
-
-TINY = np.finfo(float).tiny
 TOLERANCE = 0.012  # The standard error to aim for, relative to the norm of a row's values.
 FEW_COLUMNS = 10  # So few errors do not average out, so they are allowed half the variance.
-TWINS = 16  # This many starts of the first round are tried twice, to measure its error.
 MOST_MIXTURES = 2**16  # For a row, after the first round.
-MOST_STARTS = 4096  # A larger background is sampled, which costs about the tolerance.
-GROWTHS = np.array([1, 2, 3, 4, 6, 8, 12])  # Of a design, over the least. Further work repeats it.
-GROWTH_POWER = 1.35  # A design k times as large has k to this power less variance.
-NEGLIGIBLE_ROUNDS = 0.2
+LEAST_STARTS = 16  # A smaller background is repeated.
+MOST_STARTS = 4096  # A larger one is sampled, which costs about the tolerance.
+MOST_CREDITS, AMPLE_STARTS = 2**23, 256  # A row keeps each start's credits, so these cap it too.
 ROUNDING = 1e-4
 BLOCK_VALUES = 2**16  # Mixtures times outputs at a time.
 LEAST_CONTROL_SHARE = 0.25  # Of the largest recipe's. Lesser ones cancel too little for their cost.
-
-
-class FirstRound(NamedTuple):
-    mean: Floats  # The credits, over the background.
-    noise: Floats  # For each twin, a draw from the distribution of the mean's error.
 
 
 class Shapley:
@@ -57,11 +46,11 @@ class Shapley:
         self.used, columns = np.unique(model.encoder.layout.sources, return_inverse=True)
         self._columns, self._n_columns = columns.astype(np.int32), len(self.used)
         order = np.random.default_rng(0).permutation(background.n_rows)
-        self._starts = background.inputs[order[:MOST_STARTS]]
+        n_kept = MOST_CREDITS // (self._n_columns * model.blend.n_outputs)
+        self._starts = background.inputs[order[: np.clip(n_kept, AMPLE_STARTS, MOST_STARTS)]]
         self._each = np.arange(len(self._starts))
-        self._round = np.tile(self._each, ceil(TWINS / len(self._each)))
+        self._round = np.tile(self._each, ceil(LEAST_STARTS / len(self._each)))
         self._least = least_design(self._n_columns)
-        self._power = GROWTH_POWER if self._n_columns <= MOST_FITTED_COLUMNS else 1
         are_networks = all(isinstance(own, Networks) for own in model.blend.predictors)
         self._control = _choose_control(model.blend, 0 if are_networks else LEAST_CONTROL_SHARE)
         # A tail or a forecast may act on few starts, which a probe would miss.
@@ -84,82 +73,61 @@ class Shapley:
         together, apart = (partial(sample, row, poll) for sample in (self._together, self._apart))
         if self._exact_cost <= 2 * self._costs.sum():
             return self._exact(together)
-        own, most = self._first_round(apart), MOST_MIXTURES / (2 * self._round_pairs)
-        if self._may_be_linear and (slope := self._slope(together, own.mean, gap)) is not None:
-            allowed = TWINS * TOLERANCE**2 * np.sum(own.mean**2, axis=0) + 1e-20
-            needed = np.max(np.sum(own.noise**2, axis=(0, 1)) / allowed) - 1
-            return slope * self._refine(apart, own.mean, min(needed, most**self._power))
-        shared = self._first_round(together)
-        factor, rounds = self._plan(shared, own)
-        work = float(self._work(rounds) @ self._costs)
-        if self._exact_cost <= min(work, most):
+        tally = partial(
+            Tally, starts=self._round, least=self._least, share_unit=self._classes is not None
+        )
+        own, most = tally(apart), MOST_MIXTURES / (2 * self._round_pairs)
+        control = own.mean[0]
+        if self._may_be_linear and (slope := self._slope(together, control, gap)) is not None:
+            allowed = TOLERANCE**2 * np.sum(control**2, axis=0) + 1e-20
+            work = own.work_for(np.max(np.sum(own.noise**2, axis=(0, 1, 2)) / allowed))
+            return slope * own.refine(work * most / max(work.mean(), most))[0]
+        shared = tally(together)
+        factor, works = self._plan(shared, own)
+        cost = self._cost(works)
+        if self._exact_cost <= min(cost, most):
             return self._exact(together)
-        if work > most:
-            rounds *= (most / work) ** self._power
-        credits, control = self._refine(together, shared.mean, rounds[0])
-        return credits - factor * (control - self._refine(apart, own.mean, rounds[1]))
+        works *= most / max(cost, most)
+        credits, control = shared.refine(works[0])
+        return credits - factor * (control - own.refine(works[1])[0])
 
     def _slope(self, together: Sampler, control: Floats, gap: Floats) -> Floats | None:
         """Of the prediction in the control, if a probe finds them proportional."""
-        probe = np.concatenate(list(together(self._round[:TWINS], self._least, 0)))
+        probe = np.concatenate(list(together(self._round[:LEAST_STARTS], self._least, 0)))
         wanted, given = probe.swapaxes(0, 1).reshape(2, -1, len(gap))
         slope = np.sum(wanted * given, axis=0) / (np.sum(given**2, axis=0) + TINY)
         misses = abs(wanted - slope * given).mean(axis=0), abs(gap - slope * control.sum(axis=0))
         return slope if (misses <= ROUNDING * abs(slope * control).sum(axis=0)).all() else None
 
-    def _work(self, rounds: Floats) -> Floats:
-        """In rounds of the least design, what it takes to learn as much as from these."""
-        return np.maximum(rounds ** (1 / self._power), rounds / GROWTHS[-1] ** (self._power - 1))
-
     def _exact(self, together: Sampler) -> Floats:
-        return _mean(together(self._each, complete(self._n_columns), 0))[0]
+        blocks = together(self._each, complete(self._n_columns), 0)
+        return reduce(np.add, (block[:, 0].sum(axis=0) for block in blocks)) / len(self._each)
 
-    def _first_round(self, sample: Sampler) -> FirstRound:
-        twice = np.append(self._round[:TWINS], self._round)
-        total: Any = 0.0
-        twins: list[Floats] = []
-        for block in sample(twice, self._least, 0):
-            total += block.sum(axis=0)
-            twins += list(block[: 2 * TWINS - len(twins)])
-        one, other = np.array(twins[:TWINS]), np.array(twins[TWINS:])
-        mean = (total - (one + other).sum(axis=0) / 2) / len(self._round)
-        return FirstRound(mean, (one - other) / np.sqrt(2 * len(self._round)))
+    def _cost(self, works: Floats) -> float:
+        """In rounds, of each start's work together and apart."""
+        return float(works.mean(axis=1) @ self._costs)
 
-    def _plan(self, shared: FirstRound, own: FirstRound) -> tuple[Floats, Floats]:
-        """The control's factor, and how many more rounds are needed together and apart."""
+    def _plan(self, shared: Tally, own: Tally) -> tuple[Floats, Floats]:
+        """The control's factor, and the work that each start needs together and apart."""
         # Classes share both, so that their values still cancel. Other outputs differ in unit.
         axes = (0, 1) if self._classes is None else (0, 1, 2)
-        unit = np.abs(shared.mean[:1]).max(axis=axes) + TINY
+        values = shared.mean[:1]
+        unit = np.abs(values).max(axis=axes) + TINY
         errors, misses = shared.noise[:, 0] / unit, shared.noise[:, 1]
-        allowed = TWINS * TOLERANCE**2 * np.sum((shared.mean[:1] / unit) ** 2, axes) + 1e-12
+        allowed = TOLERANCE**2 * np.sum((values / unit) ** 2, axes) + 1e-13
         allowed /= 1 + (self._n_columns < FEW_COLUMNS)
 
-        def rounds_for(factor: Floats) -> Floats:
-            parts = errors - factor * misses, factor * own.noise
+        def works_for(factor: Floats) -> Floats:
+            parts = errors - factor * misses, factor * own.noise[:, 0]
             spreads = np.sqrt([np.max(np.sum(part**2, axes) / allowed) for part in parts])
             # The least work for that variance: rounds go as the spread over the root of the cost.
-            return np.maximum(spreads / self._costs**0.5 * (spreads @ self._costs**0.5) - 1, 0)
+            cuts = spreads / self._costs**0.5 * (spreads @ self._costs**0.5)
+            return np.array([shared.work_for(cuts[0]), own.work_for(cuts[1])])
 
         # Where the members apart are not much better, less of the control is less work.
         full = np.sum(errors * misses, axes) / (np.sum(misses**2, axes) + 1e-20)
-        factors = (share * full for share in (1, 0.8, 0.5, 0))
-        factor = min(factors, key=lambda factor: self._work(rounds_for(factor)) @ self._costs)
-        return unit * factor, rounds_for(factor)
-
-    def _refine(self, sample: Sampler, first: Floats, rounds: float) -> Floats:
-        """Joins the first round's credits with more, which are worth about this many rounds."""
-        if rounds < NEGLIGIBLE_ROUNDS:
-            return first
-        design, worth = self._least, 1.0
-        if self._power > 1:
-            growth = GROWTHS[np.searchsorted(GROWTHS[:-1] ** GROWTH_POWER, rounds)]
-            design = regression(self._n_columns, int(growth) * design.n_pairs)
-            worth = growth**GROWTH_POWER
-        repeats = max(round(rounds / worth), 1)
-        more = _mean(sample(np.tile(self._round, repeats), design, 1))
-        if design.n_pairs >= 2 ** (self._n_columns - 1):
-            return more
-        return more + (first - more) / (1 + repeats * worth)
+        plans = ((unit * share * full, works_for(share * full)) for share in (1, 0.8, 0.5, 0))
+        return min(plans, key=lambda plan: self._cost(plan[1]))
 
     def _blocks(
         self, row: NDArray[Any], starts: Starts, design: Design, poll: Poll
@@ -178,7 +146,7 @@ class Shapley:
     ) -> Iterator[Floats]:
         """A `Sampler` of the prediction and the control: (starts, 2, columns, outputs)."""
         for block, ends in enumerate(self._blocks(row, starts, design, poll)):
-            mixtures = Mixtures.draw(ends, self._columns, design, 2 * block + stage)
+            mixtures = Mixtures.draw(ends, self._columns, design, N_STAGES * block + stage)
             predictions = self._model.predict(mixtures, mixtures.rows)
             control = np.zeros((1, self._model.blend.n_outputs, mixtures.n_rows)).swapaxes(1, 2)
             for networks, share in self._control:
@@ -189,13 +157,13 @@ class Shapley:
     def _apart(
         self, row: NDArray[Any], poll: Poll, starts: Starts, design: Design, stage: int
     ) -> Iterator[Floats]:
-        """A `Sampler` of the control, in each member's own orders."""
+        """A `Sampler` of the control, in members' own orders: (starts, 1, columns, outputs)."""
         for block, ends in enumerate(self._blocks(row, starts, design, poll)):
             credits = np.zeros((ends.n_rows - 1, self._n_columns, self._model.blend.n_outputs))
             for place, (networks, share) in enumerate(self._control):
-                seed = (2 * block + stage) * len(self._control) + place
+                seed = (N_STAGES * block + stage) * len(self._control) + place
                 networks.walker(ends, self._columns, design).add_credits(seed, share, credits)
-            yield self._spare_equals(self._like_predictions(credits), ends)
+            yield self._spare_equals(self._like_predictions(credits), ends)[:, None]
 
     def _spare_equals(self, credits: Floats, ends: Examples) -> Floats:
         """Where a start shares the row's value, the credit is noise: the others share it out."""
@@ -213,14 +181,6 @@ class Shapley:
         by_class = np.zeros((*outputs.shape[:-1], len(self._classes)))
         by_class[..., self._classes] = outputs
         return by_class
-
-
-def _mean(blocks: Iterator[Floats]) -> Floats:
-    total: Any = 0.0
-    count = 0
-    for block in blocks:
-        total, count = total + block.sum(axis=0), count + len(block)
-    return total / count
 
 
 def _choose_control(blend: Blend, least_share: float) -> list[tuple[Networks, float]]:
