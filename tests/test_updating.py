@@ -201,6 +201,15 @@ def test_a_categorys_effect_does_not_fade_with_the_batches(is_sorted):
     assert coverage(model, table[3000:], target[3000:]) > 0.85
 
 
+@pytest.mark.parametrize("size", [100, 300])
+def test_batches_sorted_by_town_do_not_drag_the_other_towns_along(size):
+    table, target = towns_and_waves()
+    order = np.argsort(table.town[:3000].to_numpy(), kind="stable")
+    model = feed(fast(), table.iloc[order], target[order], size)
+    assert error(model, table[3000:], target[3000:]) < 1.5  # The targets' deviation is 5.2.
+    assert coverage(model, table[3000:], target[3000:]) > 0.85
+
+
 def test_levels_are_learned_one_row_at_a_time():
     towns = np.random.default_rng(0).choice(["a", "b", "c"], 140)
     model = feed(fast(), pd.DataFrame({"town": towns}), 10.0 * (towns == "b") + 100, 1)
@@ -266,6 +275,33 @@ def test_a_typing_mistake_does_not_spoil_the_model():
     target[[1500, 3995]] = 1e12
     model = feed(feed(fast(), X[:3990], target[:3990], 399), X[3990:], target[3990:], 1)
     assert error(model) < 1.1 * error(fast().fit(X, y))
+
+
+def claims(usual):
+    """One row in 70 costs about 900 more."""
+    rng = np.random.default_rng(0)
+    extra = (rng.random(4000) < 0.03 * X[:, 0]) * rng.gamma(9, 100, 4000)
+    return usual * (10 + rng.normal(size=4000)) + extra
+
+
+@pytest.mark.parametrize("first", [200, 2000])
+@pytest.mark.parametrize(("loss", "usual"), [("squared_error", 1), ("tweedie", 0)])
+def test_rare_large_targets_count_though_each_batch_has_few(loss, usual, first):
+    target = claims(usual)
+    model = fast(loss=loss).fit(X[:first], target[:first])
+    means = [
+        model.partial_fit(X[rows], target[rows]).predict(X).mean()
+        for rows in np.arange(first, 4000).reshape(-1, 200)
+    ]
+    assert np.mean(means[-8:]) == pytest.approx(target.mean(), rel=0.2)
+    assert coverage(model, X, target) > 0.75
+
+
+def test_one_more_row_leaves_the_share_of_rare_large_targets():
+    model = fast().fit(X, target := claims(1))
+    before = model.predict(X_test)
+    assert_allclose(model.partial_fit(X_test[:1], [10]).predict(X_test), before, atol=0.5)
+    assert before.mean() == pytest.approx(target.mean(), rel=0.1)
 
 
 def test_weights_compare_across_batches():

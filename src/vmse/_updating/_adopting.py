@@ -6,13 +6,12 @@ from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
 from vmse._forecast._forecast import faded
 from vmse._inspect._background import guess_summary
 from vmse._losses import ClassCalibration, LabelCalibration, LogScale, Loss
 from vmse._model import Model
-from vmse._networks import Examples, Floats, Networks, Singles
+from vmse._networks import Floats, Networks
 from vmse._out_of_bag import known_rows
 from vmse._table._columns import MeasuredColumn, UnusedColumn
 from vmse._table._columns._choice import choose_column
@@ -26,8 +25,9 @@ from vmse._training._search import Settings
 from vmse._uncertainty import Sets, SymmetricErrors
 from vmse._uncertainty._sets import MISSES
 from vmse._updating._columns import with_kinds
+from vmse._updating._extremes import usual_rows
 from vmse._updating._intervals import MIDDLES, first_distribution, plain_distribution
-from vmse._updating._moving import Move, with_outputs
+from vmse._updating._moving import Move, tail_times, with_outputs
 from vmse._updating._neighbours import as_points
 from vmse._updating._roster import LEAST_PLAN, Roster
 from vmse._updating._sketch import Sketch
@@ -102,7 +102,7 @@ def adopt(
     else:
         sketch = Sketch.guess(encoder, summary, cells.columns, rng)
 
-    targets, uncertainty = _describe_targets(model, summary, oob)
+    targets, uncertainty = _describe_targets(model, oob)
     loss = targets.loss(batch.chosen, n_rows)
     members = _members(model.blend, [report.name for report in reports if report.share])
     gains, offsets = _gains_and_offsets(model.calibration, targets, loss)
@@ -113,7 +113,9 @@ def adopt(
             members = _forecasters(model, members)
             trend = faded(forecast.clock.horizons(examples.inputs)).mean() * forecast.trends
             offsets = offsets + gains * (forecast.offsets + trend)
+    tail = model.ensemble.tail
     if targets.kind == "numbers":  # The members take in the calibration.
+        tail = tail and tail_times(tail, gains)
         members, gains = _scaled(members, gains), np.ones_like(gains)
     if isinstance(model.calibration, ClassCalibration):
         members = _for_all_classes(members, model.calibration.is_trained, loss)
@@ -132,7 +134,7 @@ def adopt(
         refits.append(replace(refit, blend=own_blend))
     adopted = Model(
         encoder,
-        Ensemble(blend, tuple(refits), model.ensemble.tail),
+        Ensemble(blend, tuple(refits), tail),
         loss.calibration(team.powers, team.offsets, n_rows),
         uncertainty,
         summary,
@@ -168,16 +170,13 @@ def _scaled(members: list[Member], gains: Floats) -> list[Member]:
     return [m._replace(parts=with_outputs(m.parts, outputs, gains, 0 * gains)) for m in members]
 
 
-def _describe_targets(model: Model[Any, Any], summary: Singles, oob: Floats) -> tuple[Targets, Any]:
+def _describe_targets(model: Model[Any, Any], oob: Floats) -> tuple[Targets, Any]:
     """From the model's own predictions. Format 1's intervals become a distribution."""
     calibration, uncertainty = model.calibration, model.uncertainty
     if isinstance(calibration, ClassCalibration | LabelCalibration):
         kind = "classes" if isinstance(calibration, ClassCalibration) else "labels"
         return Targets.of(kind, np.nanmean(oob, axis=0)), uncertainty
-    n_sparse = model.encoder.layout.n_sparse
-    blank = csr_array((len(summary), n_sparse), dtype=np.float32) if n_sparse else None
-    rows = Examples.of(summary, sparse=blank)
-    places, unit = np.arange(rows.n_rows, dtype=np.int32), calibration.unit
+    (rows, places), unit = usual_rows(model), calibration.unit
     y = model.quantiles(rows, places, MIDDLES).swapaxes(1, 2).reshape(-1, len(unit))
     predictions = model.predict(rows, places).repeat(len(MIDDLES), axis=0)
     if isinstance(uncertainty, SymmetricErrors):

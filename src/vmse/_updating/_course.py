@@ -32,6 +32,7 @@ LINKS: dict[str, Any] = {
     "exp": np.exp,
 }
 USUAL_ROWS, SCORED_CELLS = 96, 200_000
+NEWS = 1.5  # Times the loss that is left once the batch has been learned.
 KNOWN_ROWS = 5  # Until a class has had so many, its rows say nothing of the calibration.
 
 
@@ -55,7 +56,8 @@ class Course:
     ) -> None:
         """`excess` is what the tail adds to the batch's outputs."""
         own = slice(None) if outputs is None else outputs
-        self._step, self._gains, self._excess = step, team.gains, excess[:, own] / gain
+        self._step, self._gains = step, team.gains
+        self._excess = team.powers * excess[:, own] / gain
         self._loss = loss = step.loss if outputs is None else step.loss.for_outputs(outputs)
         weights = step.weights / step.weights.max() if np.ptp(step.weights) else None
         targets = loss.targets(step.y[:, own])
@@ -166,7 +168,7 @@ class Course:
         members = [m._replace(factor=f) for m, f in zip(members, factors.tolist(), strict=True)]
         self.team, self.blend = Team.of(members, self._gains, offsets, loss)
         factors = factors + 1e-9
-        self.unseen = np.tensordot(factors / factors.sum(), left_out, 1) + self._excess
+        self.unseen = np.tensordot(factors / factors.sum(), left_out, 1)
         self.leader = pupils[max(pupils, key=lambda k: factors[k])]
         used = map(id, map(parts_of, self.blend.predictors))
         shares = dict(zip(used, self.blend.shares.tolist(), strict=True))
@@ -189,24 +191,25 @@ class Course:
         rows = slice(None, None, 1 + batch.n_rows * loss.n_outputs // SCORED_CELLS)
         if not weights[rows].any():
             return factors, offsets
-        before, after = (
-            self._changes([own[rows] + self._excess[rows] for own in outputs])
-            for outputs in (scored, left_out)
-        )
+        before, after = (self._changes([own[rows] for own in part]) for part in (scored, left_out))
         usual = before
         if not step.is_judged:
             some = step.past.take(slice(USUAL_ROWS))
             usual = self._changes([own.outputs(loss, some) for own in members])
         weights = weights[rows] * (weights.sum() / weights[rows].sum())
         verdict = Verdict(loss, batch.targets[rows], weights, step.memory)
+        # What is news only among these inputs can rank the members, but must not move all rows.
+        if step.is_elsewhere and verdict.gain(before, after, factors, offsets) > NEWS:
+            shares = verdict.factors(after, after, factors, offsets) + 1e-9
+            return shares * (factors.sum() / shares.sum()), offsets
         most, factors = max(factors.sum(), 1), verdict.factors(before, usual, factors, offsets)
         if not step.is_judged:  # The networks will grow bolder by themselves, and so overshoot.
             factors = factors * (most / max(factors.sum(), most))
         # Rows that come sorted by class would drag the offsets after them.
         if targets.are_flags and not (step.has_usual_classes or step.is_outweighed):
             return factors, step.running(offsets, 0 * offsets)
-        blended = (np.tensordot(factors, own, 1) for own in (after, usual))
-        return factors, verdict.offsets(next(blended), next(blended), offsets)
+        after, usual = (np.tensordot(factors, own, 1) for own in (after, usual))
+        return factors, verdict.offsets(after + self._excess[rows], usual, offsets)
 
 
 def _report(smoother: Any, share: float, loss: float) -> RecipeReport:

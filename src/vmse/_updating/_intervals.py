@@ -21,20 +21,19 @@ from vmse._updating._time import hold
 REFIT_ROWS = (200, 2000)  # A batch between these refits the errors if it outweighs the memory.
 MIDDLES = (np.arange(64) + 0.5) / 64
 PRIOR_ROWS = 8
+LEAST_COVERAGE = 0.6  # Of a batch, by 90% intervals.
 LARGEST_ERROR = 10.0  # Times the usual one.
 NO_REACH = Reach(np.empty(0, np.int64), np.zeros(0), np.zeros((1, 0, 2)))
 
 
 def next_distribution(
-    step: Step, old: Distribution, evidence: Evidence, left_out: Floats
+    step: Step, old: Distribution, evidence: Evidence, outputs: Floats
 ) -> Distribution:
-    """`left_out` are the new model's predictions for the batch, from members that never saw it."""
+    """`outputs` are the new model's for the batch, from members that never saw it."""
     unseen, calibration, stream = evidence.out_of_bag, evidence.calibration, step.stream
     if step.is_judged and not step.is_outweighed:
-        unseen = _either_way(step, unseen, left_out, calibration)
-    if len(unseen.rows) >= (
-        JUDGED_ROWS if step.is_outweighed else np.clip(step.memory, *REFIT_ROWS)
-    ):
+        unseen = _either_way(step, unseen, calibration.apply(outputs), calibration)
+    if len(unseen.rows) >= JUDGED_ROWS and _calls_for_a_refit(step, old, outputs, calibration):
         settings = step.settings._replace(seed=int(step.rng.integers(2**62)))
         new = Distribution.fit(evidence._replace(settings=settings, out_of_bag=unseen))
     elif not len(unseen.rows) or not (old.n_rows or stream.targets.deviations.any()):
@@ -56,6 +55,19 @@ def moved(old: Distribution, move: Move | None) -> Distribution:
         return old
     shapes = tuple(map(move.after_prediction().networks, old.shapes))
     return replace(old, shapes=shapes, reach=NO_REACH)
+
+
+def _calls_for_a_refit(step: Step, old: Distribution, outputs: Floats, calibration: Any) -> bool:
+    """If the batch can speak for all rows, and is large or finds the intervals far out."""
+    if step.is_elsewhere:
+        return False
+    if step.is_outweighed or len(outputs) >= np.clip(step.memory, *REFIT_ROWS):
+        return True
+    rows = slice(None, None, 1 + len(outputs) // REFIT_ROWS[0])
+    held, y = hold(step.old.forecast, step.before.take(rows)), step.y[rows].T
+    levels = np.array([0.05, 0.95])
+    low, high = old.quantiles(held.inputs, outputs[rows], calibration, levels, sparse=held.sparse).T
+    return bool(((low <= y) & (y <= high)).mean(axis=1).min() < LEAST_COVERAGE)
 
 
 def _either_way(step: Step, unseen: Unseen, left_out: Floats, calibration: Any) -> Unseen:

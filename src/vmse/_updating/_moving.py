@@ -11,6 +11,7 @@ from vmse._networks import Architecture, Floats, Networks, Singles, aligned_copy
 from vmse._table._encoder import Encoder
 from vmse._table._layout import RowLayout
 from vmse._training._features import Smoother
+from vmse._training._tail import Tail
 from vmse._uncertainty._shape import with_prediction
 from vmse._updating._columns import number_keys
 
@@ -192,6 +193,10 @@ def within(networks: Networks, fresh: Networks) -> Networks:
     for own, old in zip(wide.intercepts, networks.intercepts, strict=True):
         own[:, : old.shape[1]] = old[: len(own)]
     return wide
+
+
+def tail_times(tail: Tail, gains: Floats) -> Tail:
+    return replace(tail, heights=tail.heights * gains[tail.outputs, None])
 
 
 def with_outputs(member: Any, origins: NDArray[np.intp], gains: Floats, shifts: Floats) -> Any:

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from vmse._networks import Examples
+from vmse._networks import Examples, Floats
 from vmse._table._columns import UnusedColumn
 from vmse._table._encoder import Encoder
 from vmse._training._features import Smoother
 from vmse._training._pruning import WIDE
 from vmse._training._search import Settings
 from vmse._updating._columns import SETTLED_ROWS, find_kinds, read_alike, rescale
+from vmse._updating._extremes import guess_extremes, tame
 from vmse._updating._moving import Move
 from vmse._updating._neighbours import are_alike
 from vmse._updating._roster import plan_ahead
@@ -49,7 +50,9 @@ class Step:
         self.is_outweighed = self.is_judged and len(self.rows) > 1.5 * stream.n_rows
         self.memory = 0 if self.is_outweighed else stream.memory
 
-        self.y = stream.targets.tame(batch.y[self.rows], stream.n_rows)
+        self.y, self.extremes = batch.y[self.rows], None
+        if not stream.targets.are_flags:
+            self.y, self.extremes = tame(self.y, self._extremes(), stream.targets, stream.n_rows)
         self.targets = stream.targets.after(self.y, self.weights, self.share, stream.n_rows)
         self.loss = self.targets.loss(batch.chosen, self.n_rows)
 
@@ -65,6 +68,12 @@ class Step:
             examples = self.cells.encode(encoder).beside(entries)
         self.forecast = held_forecast(encoder, stream.timekeepers, self.loss.n_outputs, None)
         self.examples = hold(self.forecast, examples)
+
+    def _extremes(self) -> Floats | None:
+        old, stream = self.old, self.stream
+        if stream.scores is not None or not (stream.n_rows and old.uncertainty.n_rows):
+            return stream.scores
+        return guess_extremes(old, stream.targets)
 
     def _follow_columns(self) -> Encoder:
         """The next encoder, which is the old one itself if that still suits."""
@@ -135,8 +144,19 @@ class Step:
             self.is_judged
             and self.stream.n_rows
             and (not self.targets.are_flags or self.has_usual_classes)
-            and are_alike(self.past.inputs, self.examples.inputs)
+            and self._has_usual_inputs
         )
+
+    @cached_property
+    def is_elsewhere(self) -> bool:
+        """Whether its inputs, unlike the earlier ones, may explain its errors. Time does not."""
+        return self.is_judged and not (
+            self.is_outweighed or self.forecast or self._has_usual_inputs
+        )
+
+    @cached_property
+    def _has_usual_inputs(self) -> bool:
+        return are_alike(self.past.inputs, self.examples.inputs)
 
     def running(self, old: Any, new: Any) -> Any:
         """A running figure, moved by the batch's share of the memory."""

@@ -55,7 +55,8 @@ class Stream:
     timekeepers: NDArray[np.int64]  # (2, columns): those that tell the time, and 1 or -1 for each.
     targets: Targets
     teams: tuple[Team, ...]  # For the blend, and then for each refit.
-    scores: Floats | None  # A classifier's counts of the true classes' probabilities.
+    # A classifier's counts of the true classes' probabilities, or a regressor's `_extremes`.
+    scores: Floats | None
 
     def __post_init__(self) -> None:
         if not (

@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vmse._losses import CrossEntropy, Labels, Loss, RegressionLoss
+from vmse._losses._squared_error import TAIL_SHARE
 from vmse._networks import Floats
 from vmse._table._scales import power_of_two_near
-from vmse._wild import FEW, tame_range
+from vmse._wild import FEW
 
 SETTLED_ROWS = 3 * FEW
-WILD, BODY = 50.0, 8.0  # In standard deviations.
+BODY = 8.0  # In standard deviations.
 STEADY_ROWS = 100
 LARGEST_LOG_SHIFT = 1.0
 LEAST_MEAN = 1e-30  # Stands for a mean of 0, which has no logarithm.
@@ -43,19 +44,16 @@ class Targets:
     def are_flags(self) -> bool:
         return self.kind in ("classes", "labels")
 
-    def tame(self, y: NDArray[Any], n_rows: int) -> NDArray[Any]:
-        """Without typing mistakes, which a batch shows by itself or beside earlier rows."""
-        if self.are_flags:
-            return y
-        if len(y) >= SETTLED_ROWS and self.kind == "numbers":
-            return y.clip(*np.transpose([tame_range(column) for column in np.sort(y.T)]))
-        return self._within(y, WILD, n_rows)
-
-    def _within(self, y: Floats, reach: float, n_rows: int) -> Floats:
+    def _body(self, y: Floats, n_rows: int) -> Floats:
+        """Without a tail, unless so many rows lie in it that it is none."""
         with np.errstate(over="ignore"):
             is_known = (self.deviations > 0) & (n_rows >= SETTLED_ROWS)
-            reaches = np.where(is_known, reach * self.deviations, np.inf)
-            return y.clip(self.means - reaches, self.means + reaches)
+            reaches = np.where(is_known, BODY * self.deviations, np.inf)
+            low, high = self.means - reaches, self.means + reaches
+        if len(y) > 2 * (trim := max(FEW, int(TAIL_SHARE * len(y)))):
+            least, most = np.sort(y, axis=0)[[trim, -1 - trim]]
+            low, high = np.minimum(low, least), np.maximum(high, most)
+        return y.clip(low, high)
 
     def after(self, y: NDArray[Any], weights: Floats, share: float, n_rows: int) -> Self:
         """With a batch that has this `share` of all weight, after so many rows."""
@@ -66,7 +64,7 @@ class Targets:
             return replace(self, means=(1 - share) * self.means + added)
         signs = self.signs | [(y < 0).any(axis=0), (y > 0).any(axis=0)]
         if self.kind == "numbers":
-            y = self._within(y, BODY, n_rows)
+            y = self._body(y, n_rows)
         unit = power_of_two_near(
             np.abs([self.means, self.deviations, *y[[0]], abs(y).max(0)]).max(0)
         )

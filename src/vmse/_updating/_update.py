@@ -18,6 +18,7 @@ from vmse._training._tail import Tail
 from vmse._uncertainty import Evidence, Sets, Unseen
 from vmse._updating._course import USUAL_ROWS, Course
 from vmse._updating._intervals import moved, next_distribution
+from vmse._updating._moving import tail_times
 from vmse._updating._neighbours import as_points
 from vmse._updating._sets import count_scores, update_sets
 from vmse._updating._sketch import Sketch
@@ -38,25 +39,27 @@ def _take(step: Step) -> State:
     tail, excess = _carry_tail(step)
     main = Course(step, stream.teams[0], old.blend, excess)
     powers, offsets, unseen = main.team.powers, main.team.offsets.copy(), main.unseen
-    teams, refits = [main.team], []
+    teams, refits, old_powers = [main.team], [], stream.teams[0].powers
     for team, refit in zip(stream.teams[1:], old.ensemble.refits, strict=True):
         own, gain = refit.outputs, refit.gain
         course = Course(step, team, refit.blend, excess, own, gain)
         powers[own], offsets[own] = course.team.powers, gain * course.team.offsets
-        unseen[:, own] = gain * course.unseen
+        unseen[:, own], old_powers[own] = gain * course.unseen, team.powers
         teams.append(course.team)
         refits.append(replace(refit, blend=course.blend))
+    if tail:  # The members' factors must not scale it.
+        tail, unseen = tail_times(tail, old_powers / powers), unseen + excess * old_powers / powers
     ensemble = Ensemble(main.blend, tuple(refits), tail)
     calibration = step.loss.calibration(powers, offsets, step.n_rows)
 
-    predictions, left_out = step.predictions, calibration.apply(unseen)
+    predictions = step.predictions
     if step.is_outweighed:
-        predictions[step.rows] = left_out
+        predictions[step.rows] = calibration.apply(unseen)
     elif not stream.n_rows:
         predictions[:] = np.nan
     scored = Unseen.of(predictions[step.rows], step.y, step.weights)
     evidence = Evidence(main.problem, step.settings, ensemble, calibration, scored, None)
-    uncertainty, later, scores = _next_uncertainty(step, evidence, left_out)
+    uncertainty, later, scores = _next_uncertainty(step, evidence, unseen)
     sketch, summary = _next_sketch(step, main.relevance), old.summary
     if step.move or summary is None or step.is_milestone:
         summary = summarise(sketch.encode(step.encoder), step.layout)
@@ -75,8 +78,7 @@ def _carry_tail(step: Step) -> tuple[Tail | None, Floats]:
     """It learns nothing more. Also returns what it adds to the batch's outputs."""
     tail, excess = step.old.ensemble.tail, np.zeros((len(step.rows), step.loss.n_outputs))
     if tail:
-        gains = step.stream.targets.change_to(step.targets)[0]
-        tail = replace(tail, heights=tail.heights * gains[tail.outputs, None])
+        tail = tail_times(tail, step.stream.targets.change_to(step.targets)[0])
         rows = np.arange(len(excess), dtype=np.int32)
         tail.add_excess(hold(step.old.forecast, step.before), rows, excess)
         if step.move:
@@ -85,7 +87,7 @@ def _carry_tail(step: Step) -> tuple[Tail | None, Floats]:
 
 
 def _next_uncertainty(
-    step: Step, evidence: Evidence, left_out: Floats
+    step: Step, evidence: Evidence, unseen: Floats
 ) -> tuple[Any, Any, Floats | None]:
     """For rows within the model's period, for later ones if it differs, and a stream's scores."""
     old, scores = step.old, step.stream.scores
@@ -97,8 +99,8 @@ def _next_uncertainty(
             scores = count_scores(own, step.stream.targets.means, step.memory)
         own, scores = update_sets(own, scores, evidence.out_of_bag, step.targets.means, step.memory)
         return own, later, scores
-    own = next_distribution(step, own, evidence, left_out)
-    return own, later and replace(moved(later, step.move), reach=own.reach), None
+    own = next_distribution(step, own, evidence, unseen)
+    return own, later and replace(moved(later, step.move), reach=own.reach), step.extremes
 
 
 def _next_sketch(step: Step, relevance: Floats) -> Sketch:

@@ -23,6 +23,14 @@ class Verdict:
         self._loss, self._targets, self._weights = loss, targets, weights
         self._memory = memory + PRIOR_ROWS
 
+    def gain(self, before: Floats, after: Floats, factors: Floats, offsets: Floats) -> float:
+        """How many times larger the loss was `before` the members learned the batch."""
+        return self._total(before, factors, offsets) / (self._total(after, factors, offsets) + 1e-9)
+
+    def _total(self, changes: Floats, factors: Floats, offsets: Floats) -> float:
+        outputs = self._loss.baseline + offsets + _mix(factors, changes)
+        return float(self._weights @ self._loss.row_losses(outputs, self._targets))
+
     def factors(self, changes: Floats, usual: Floats, start: Floats, offsets: Floats) -> Floats:
         """`changes` are each member's from the baseline, for the batch; `usual`, for other rows."""
         loss, weights, factors = self._loss, self._weights, start
@@ -32,12 +40,8 @@ class Verdict:
         offsets = self.offsets(_mix(factors, changes), _mix(factors, usual), offsets)
 
         def cost(factors: Floats) -> float:
-            losses = loss.row_losses(
-                loss.baseline + offsets + _mix(factors, changes), self._targets
-            )
-            return weights @ losses / loss.cost_of_variance + (factors - start) @ past @ (
-                factors - start
-            )
+            own, moves = self._total(changes, factors, offsets), factors - start
+            return own / loss.cost_of_variance + moves @ past @ moves
 
         for _ in range(NEWTON_STEPS if len(weights) > PRIOR_ROWS else 1):
             errors = loss.residuals(loss.baseline + offsets + _mix(factors, changes), self._targets)
