@@ -17,11 +17,13 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
 from numpy.testing import assert_allclose, assert_array_equal
 from saved_models import FIXTURES, MAKERS, TABLE, X, answers, unused_tags, y
 from sklearn.exceptions import NotFittedError
 
 import vmse
+from vmse._storage._archive import _parse_array
 from vmse._storage._schema import FORMAT_VERSION, RECORDS
 
 each_kind = pytest.mark.parametrize("kind", MAKERS)
@@ -252,6 +254,21 @@ def test_an_edited_document_gives_an_error_or_a_working_model(kind, version, pat
     except ValueError:
         return
     assert len(result) == len(answers(kind, fitted(kind)))
+
+
+@given(
+    hnp.arrays(
+        st.sampled_from(["?", "u1", "<i2", ">i4", "<f4", "<f8", ">f8", "<U3", "<M8[us]"]),
+        hnp.array_shapes(min_dims=0, min_side=0, max_side=12),
+    ),
+    st.sampled_from("CF"),
+)
+def test_an_array_is_read_as_numpy_reads_it(array, order):
+    data = as_npy(array.copy(order))
+    found, wanted = _parse_array(data), np.load(io.BytesIO(data))
+    assert_array_equal(found, wanted)
+    assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype.newbyteorder("="))
+    assert found.flags.f_contiguous == wanted.flags.f_contiguous
 
 
 def test_unfit_files_are_named(path):

@@ -39,7 +39,8 @@ def encode(array: NDArray[Any]) -> Coded | None:
     palette = values[common]
     blocks = np.split(bits, range(BLOCK_SIZE, len(bits), BLOCK_SIZE))
     codes = np.concatenate([_codes(block, palette) for block in blocks])
-    compressor = zlib.compressobj(strategy=zlib.Z_HUFFMAN_ONLY)
+    # Unused weights make runs of zeros. A search for other repeats only makes the stream longer.
+    compressor = zlib.compressobj(strategy=zlib.Z_RLE)
     stream = compressor.compress(codes.tobytes()) + compressor.flush()
     return Coded(
         array.shape,
