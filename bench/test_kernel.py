@@ -36,9 +36,11 @@ class Table(NamedTuple):
     hidden_layer_sizes: tuple[int, ...]
     n_classes: int = 0
     sigma: float = 0.0
+    is_pack: bool = False
 
     def __str__(self):
         sizes = "-".join(map(str, (*self.hidden_layer_sizes, self.n_classes or 1)))
+        sizes += ", as a pack" * self.is_pack
         return f"{self.n_numeric}+{self.n_categorical} columns, {self.hat_levels} levels, {sizes}"
 
 
@@ -52,6 +54,7 @@ TABLES = [
     Table(8000, 20, 8, 6, (64, 32), n_classes=2, sigma=0.05),
     Table(3000, 20, 0, 0, (128, 128), n_classes=600),
 ]
+PACKS = [Table(4000, 12, 3, 5, (), is_pack=True), Table(8000, 20, 8, 7, (), 2, is_pack=True)]
 
 
 def step_cost(architecture):
@@ -160,12 +163,12 @@ def members_for(table):
     )
     folds = np.arange(N_FOLDS).repeat(2)
     counts = (np.arange(table.n_rows) % N_FOLDS != folds[:, None]).astype(np.uint8)
-    return Members.start(
-        architecture, draw_seeds(0, len(folds)), counts, fan_in_limits(architecture)
-    )
+    seeds = draw_seeds(0, len(folds))
+    members = Members.start(architecture, seeds, counts, fan_in_limits(architecture))
+    return replace(members, pack_seed=0 if table.is_pack else None)
 
 
-@pytest.mark.parametrize("table", TABLES, ids=str)
+@pytest.mark.parametrize("table", TABLES + PACKS, ids=str)
 def test_a_round_of_the_estimators_networks(benchmark, table):
     examples, members = examples_of(table), members_for(table)
     architecture, rates = members.architecture, np.full(max(4000 // table.n_rows, 2), RATE)
@@ -175,7 +178,7 @@ def test_a_round_of_the_estimators_networks(benchmark, table):
         noise_sources=np.arange(n_dense, dtype=np.int32) % table.n_numeric,
         clip=4.0,
         damping=1.0,
-        negligible=0.02 * (table.n_classes == 2),
+        negligible=0.02 * (table.n_classes == 2 and not table.is_pack),
         least_step=0.03 * (table.n_classes > 16),
         snapshot_steps=max(table.n_rows // 16, 8 * architecture.n_stored // architecture.cost),
     )

@@ -157,14 +157,19 @@ def confine(architecture, coefs, intercepts, bounds):
             np.clip(weights, low, high, out=weights)
 
 
-def train(members, index, X, Y, rule, rates, sparse=None):
-    """One member's coefs, intercepts, and MSE and VSE by epoch. `sparse` is a dense array."""
+def train(members, index, X, Y, rule, rates, sparse=None, visits=1):
+    """One member's coefs, intercepts, and MSE and VSE by epoch.
+
+    `sparse` is a dense array, and `visits` is how often a pack comes to each row in an epoch.
+    """
     shape, seed = members.architecture, members.seeds[index]
     sparse = np.zeros((len(X), 0)) if sparse is None else sparse[:, : shape.n_sparse]
     coefs, intercepts = layers_of(shape, members.weights[index])
     mse, vse = [], []
     for epoch, rate in enumerate(rates):
         order = epoch_order(seed, epoch, members.counts[index])
+        if members.pack_seed is not None:
+            order = epoch_order(members.pack_seed, epoch, visits * np.ones(len(X), int))
         noise = np.zeros((len(order), X.shape[1]))
         if rule.sigma is not None:
             draws = epoch_noise(seed, epoch, len(order), rule.noise_sources)
@@ -177,6 +182,8 @@ def train(members, index, X, Y, rule, rates, sparse=None):
         factors = epoch_entries(seed, epoch, len(order), shape.n_sparse, rule.category_dropout)
         steps = zip(order, noise, kept, chances, masks, factors * sparse[order], strict=True)
         for row, eta, categories, chance, mask, entries in steps:
+            if not members.counts[index, row]:
+                continue
             if squares and len(squares) % rule.snapshot_steps == 0:
                 confine(shape, coefs, intercepts, rule.bounds)
             x = np.append(expand(shape, X[row])[0], sparse[row])

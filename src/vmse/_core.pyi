@@ -16,6 +16,7 @@ def train(
     rates: Floats,  # (epochs,)
     first_epoch: int,
     seeds: Seeds,  # (members,)
+    pack_seed: int | None,
     counts: Counts,  # (members, rows)
     row_weights: Floats | None,  # (members or 1, rows)
     term_rates: Singles,  # (members, terms)

@@ -2,8 +2,9 @@
 
 `_core.pyi` describes the calls. Networks train in teams: one network with units across lanes, or
 LANES with members across lanes. A buffer with a value per unit keeps member m's unit k at float
-k * team_size + m. Each part of a step waits on the part before, so two teams take turns at each
-part, and the core works on one while another waits.
+k * team_size + m. A pack is such a team of one-layer members, which all read the same example.
+Each part of a step waits on the part before, so two teams take turns at each part, and the core
+works on one while another waits.
 
 Each part is a function of its own, which compiles its `_as` twin for each layout and usual size.
 In one large function the compiler would keep the inner loops' counters in memory.
@@ -14,10 +15,11 @@ from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 
 from vmse._kernel._dots cimport dot_rows
 from vmse._kernel._layouts cimport (
-    MEMBERS, UNITS, Layout, Matrix, add, copy, inner_product, padded_with,
+    MEMBERS, PACK, UNITS, Layout, Matrix, add, copy, inner_product, padded_with,
 )
 from vmse._kernel._links cimport Loss, apply_link, descent
 from vmse._kernel._math cimport absolute, clamp
+from vmse._kernel._packs cimport only_in, update_pack
 from vmse._kernel._random cimport BOOTSTRAP, WEIGHTS, draw, normal, to_index, to_unit, uniform
 from vmse._kernel._sweep cimport SUM_THEN_UPDATE, Operands, Terms, sweep
 from vmse._kernel._vec cimport (
@@ -73,9 +75,10 @@ cdef struct Learner:
     SparseRule sparse
     Example examples[N_EXAMPLES]
     Backlog backlog
-    # Each lane's rows for this epoch.
+    # Each lane's rows for this epoch. A pack has one order, and each row's `Example.lanes`.
     int32_t* orders
     Py_ssize_t order_stride
+    uint32_t* row_lanes
 
 
 cdef inline Example* example_of(Learner* learner, uint32_t step) noexcept nogil:
@@ -120,7 +123,9 @@ cdef inline void prepare_example_as(
 
 cdef void prepare_example(Learner* learner, Py_ssize_t step) noexcept nogil:
     """Reads a step's example: x becomes x + eta, and some categories drop out."""
-    if learner.net.team_size > 1:
+    if learner.net.is_pack:
+        example_of(learner, step).lanes = learner.row_lanes[learner.orders[step]]
+    if learner.net.team_size > 1 and not learner.net.is_pack:
         prepare_example_as(learner, step, MEMBERS)
     else:
         prepare_example_as(learner, step, UNITS)
@@ -164,7 +169,7 @@ cdef inline void judge_as(
 ) noexcept nogil:
     cdef Network* net = learner.net
     cdef const vec* inputs = example_of(learner, step).terms.values
-    if net.n_layers > 1:
+    if layout != PACK and net.n_layers > 1:
         inputs = (net.top - 1).out
         dot_rows(top.matrix, inputs, NULL, top.bias, top.out, False, layout)
     apply_link(net.link, top.out, top.n_vecs, top.n_units, layout)
@@ -178,7 +183,9 @@ cdef inline void judge_as(
 cdef void judge(Learner* learner, uint32_t step, bint is_clean) noexcept nogil:
     """Ends a forward pass: sets the outputs and, unless the pass is clean, their delta."""
     cdef const Layer* top = learner.net.top
-    if learner.net.team_size > 1 and top.n_units == 1:
+    if learner.net.is_pack:
+        judge_as(learner, step, is_clean, top[0], PACK)
+    elif learner.net.team_size > 1 and top.n_units == 1:
         judge_as(learner, step, is_clean, with_one_unit(top), MEMBERS)
     elif learner.net.team_size > 1:
         judge_as(learner, step, is_clean, top[0], MEMBERS)
@@ -205,16 +212,19 @@ cdef inline bint set_output_delta(
     cdef const Example* example = example_of(learner, index)
     cdef vec rate = learner.rate[0], largest = splat(0)
     cdef vec norm, output, f, e, e2, step
+    cdef Layout of_inputs = UNITS if layout == PACK else layout
     cdef float size
     cdef Py_ssize_t k
     if learner.damping:
-        norm = splat(1) + inner_product(inputs, inputs, top.n_inputs, layout)  # With the bias.
+        norm = splat(1) + inner_product(inputs, inputs, top.n_inputs, of_inputs)  # With the bias.
         rate = rate / (splat(1) + splat(learner.damping) * rate * norm)
     for k in range(top.n_vecs):
         f = output = top.out[k]
         if learner.needs_clean_pass:
             f = splat(learner.lam) * f + splat(1 - learner.lam) * learner.clean_output[k]
         e = padded_with(0, target(net, example, k, layout) - f, k, top.n_units, layout)
+        if layout == PACK:
+            e = only_in(example.lanes, e)
         e2 = e * e
         learner.sum_e2[k] = learner.sum_e2[k] + e2
         learner.sum_e4[k] = learner.sum_e4[k] + e2 * e2
@@ -226,7 +236,7 @@ cdef inline bint set_output_delta(
         if learner.least_step:
             step = rounded(step, learner.least_step, uniform(learner.rounding_keys[k], index))
         top.delta[k] = step * rate
-    if layout == MEMBERS or not (learner.negligible or learner.thinning):
+    if layout != UNITS or not (learner.negligible or learner.thinning):
         return True
     size = first_lane(max_lanes(largest, top.n_units))
     if learner.thinning:
@@ -308,6 +318,12 @@ cdef void descend_from(const Network* net, Layer* layer) noexcept nogil:
         descend_from_as(layer, ANY, UNITS)
 
 
+cdef void descend_in_pack(Learner* learner, uint32_t step) noexcept nogil:
+    cdef const Layer* top = learner.net.top
+    update_pack(top.matrix, example_of(learner, step).terms, learner.term_rates, top.delta)
+    add(top.bias, top.delta, top.n_vecs)
+
+
 cdef inline void add_to_backlog(Learner* learner, uint32_t step) noexcept nogil:
     cdef Terms* terms = &example_of(learner, step).terms
     cdef vec* values = terms.values
@@ -372,7 +388,10 @@ cdef void learn_stretch(
             prepare_example(learners[team], step + 2)
         backward(learners, n_teams)
         for team in range(n_teams):
-            add_to_backlog(learners[team], step)
+            if learners[team].net.is_pack:
+                descend_in_pack(learners[team], step)
+            else:
+                add_to_backlog(learners[team], step)
 
 
 include "_kernel/_epochs.pxi"

@@ -1,9 +1,9 @@
 """Members in training, and the one call that advances them by a round of epochs."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -102,6 +102,9 @@ class Members:
     previous_mse: Floats  # For each output; NaN before the first epoch.
     best_mse: Floats  # With the next, the state of the stopping rule.
     stale_epochs: NDArray[np.int32]
+    # If set, they are a pack: all go through every row in one order, which this seed draws, and
+    # each ignores the rows that it does not count. That lets them share vectors and look-ups.
+    pack_seed: int | None = None
 
     @classmethod
     def start(
@@ -122,12 +125,13 @@ class Members:
     def join(cls, parts: Sequence[Self]) -> Self:
         if len(parts) == 1:
             return parts[0]
-        arrays = map(np.concatenate, zip(*(part._arrays for part in parts), strict=True))
-        return cls(parts[0].architecture, parts[0].epoch, *arrays)
+        arrays = [part._arrays for part in parts]
+        joined: Any = {name: np.concatenate([own[name] for own in arrays]) for name in arrays[0]}
+        return replace(parts[0], **joined)
 
     @property
-    def _arrays(self) -> tuple[np.ndarray, ...]:
-        return tuple(getattr(self, field.name) for field in fields(self)[2:])
+    def _arrays(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
     def __len__(self) -> int:
         return len(self.seeds)
@@ -135,12 +139,21 @@ class Members:
     def split(self, n_parts: int) -> list[Self]:
         """At most `n_parts` parts, cut between the teams that share vectors."""
         n_lanes = _kernel.core.N_LANES
-        team = n_lanes if self.architecture.members_across_lanes(n_lanes) else 1
+        shares = self.pack_seed is not None or self.architecture.members_across_lanes(n_lanes)
+        team = n_lanes if shares else 1
         size = team * -(-len(self) // (team * n_parts))
         return [
-            type(self)(self.architecture, self.epoch, *(a[at : at + size] for a in self._arrays))
+            replace(self, **{name: array[at : at + size] for name, array in self._arrays.items()})
             for at in range(0, len(self), size)
         ]
+
+    def can_pack(self, rule: Rule) -> bool:
+        """Whether they have one layer, and all read a row alike, and none counts it twice."""
+        shape = self.architecture
+        perturbs = rule.sigma is not None or (rule.category_dropout and shape.n_categorical)
+        needs_units = shape.hidden_layer_sizes or shape.n_sparse or rule.bounds is not None
+        skips = rule.thinning or rule.negligible
+        return not (perturbs or needs_units or skips or self.counts.max() > 1)
 
 
 class Trained(NamedTuple):
@@ -181,6 +194,8 @@ def train_round(
         raise ValueError("Members in teams cannot have bounds or thinning.")
     if members.architecture.in_teams and rule.unit_dropout:
         raise ValueError("Members in teams cannot have unit_dropout.")
+    if members.pack_seed is not None and not (emphasis is None and members.can_pack(rule)):
+        raise ValueError("These members cannot train as a pack.")
     weights = aligned_copy(members.weights)
     averaged = aligned_zeros(*weights.shape) if average else None
     mse, vse = np.full((2, len(members), len(rates), members.architecture.n_outputs), np.nan)
@@ -189,9 +204,9 @@ def train_round(
         row_weights = emphasis * (np.ones(1) if row_weights is None else row_weights)
     best_mse, stale_epochs = members.best_mse.copy(), members.stale_epochs.copy()
     _kernel.core.train(
-        members.architecture, examples, rule, rates, members.epoch, members.seeds, members.counts,
-        row_weights, members.term_rates, members.sparse_rates, members.previous_mse, best_mse,
-        stale_epochs, weights, averaged, mse, vse, poll,
+        members.architecture, examples, rule, rates, members.epoch, members.seeds,
+        members.pack_seed, members.counts, row_weights, members.term_rates, members.sparse_rates,
+        members.previous_mse, best_mse, stale_epochs, weights, averaged, mse, vse, poll,
     )  # fmt: skip
     trained = replace(
         members,

@@ -7,6 +7,7 @@ from libc.string cimport memset
 
 from vmse._kernel._layouts cimport confine
 from vmse._kernel._links cimport Loss, rate_factor
+from vmse._kernel._packs cimport mark_lanes
 from vmse._kernel._random cimport (
     DROPOUT_KEYS, ENTRY_KEY, MASK_KEYS, NOISE, ORDER, ROUNDING_KEYS, THINNING_KEY, draw, list_rows,
     sample_by_weight, shuffle, to_unit,
@@ -54,13 +55,15 @@ cdef class Trainer(Memory):
     cdef const float[:, ::1] bounds, sparse_rates
     cdef const uint8_t[:, ::1] counts
     cdef const uint64_t[::1] seeds
+    cdef uint64_t pack_seed
+    cdef const double[::1] sample_sizes  # The steps in which each member learns.
     cdef const double[:, ::1] previous_mse
     cdef double[:, :, ::1] mse, vse
     cdef double[::1] best_mse
     cdef int32_t[::1] stale_epochs
 
-    def __init__(self, architecture, examples, rule, bint averages, n_members, most_steps):
-        cdef Team team = Team(architecture, examples, averages)
+    def __init__(self, architecture, examples, rule, averages, is_pack, n_members, most_steps):
+        cdef Team team = Team(architecture, examples, averages, is_pack)
         self.team_size, self.n_floats = team.net.team_size, team.n_floats
         self.work_per_step = team.floats_per_example + WORK_PER_LAYER * team.net.n_layers
         self.nu, self.tol, self.patience = rule.nu, rule.tol, rule.patience
@@ -83,7 +86,8 @@ cdef class Trainer(Memory):
         is_small = team.n_floats + team.floats_per_example <= INTERLEAVED_FLOATS
         n_teams = MAX_INTERLEAVED if is_small else 1
         n_teams = min(n_teams, round_up(n_members, self.team_size) // self.team_size)
-        self.teams = [team] + [Team(architecture, examples, averages) for _ in range(n_teams - 1)]
+        self.teams = [team]
+        self.teams += [Team(architecture, examples, averages, is_pack) for _ in range(n_teams - 1)]
         for index, team in enumerate(self.teams):
             self.equip(&self.courses[index], team, rule, most_steps)
             self.courses[index].learner.prefetches = examples.values.size > CACHED_FLOATS
@@ -123,6 +127,8 @@ cdef class Trainer(Memory):
         n_places = n_terms + team.most_entries
         for index in range(N_EXAMPLES):
             learner.examples[index].terms = team.terms(n_terms, max(n_places, net.width))
+            for term in range(net.n_dense if net.is_pack else 0):
+                learner.examples[index].terms.offsets[term] = term * net.layers.matrix.stride
             if net.entries.n_read:
                 learner.examples[index].entry_rates = team.buffer(team.most_entries)
             if learner.needs_clean_pass:
@@ -134,10 +140,12 @@ cdef class Trainer(Memory):
         if learner.adds_noise:
             team.spread(rule.sigma[None], learner.sigma)
         learner.order_stride = most_steps + PREFETCH_DISTANCE + 2
-        learner.orders = <int32_t*>self.take(net.team_size * learner.order_stride)
-        course.samples = <int32_t*>self.take(net.team_size * learner.order_stride)
+        learner.orders = <int32_t*>self.take(team.n_orders * learner.order_stride)
+        course.samples = <int32_t*>self.take(team.n_orders * learner.order_stride)
+        if net.is_pack:
+            learner.row_lanes = <uint32_t*>self.take(most_steps)
 
-    cdef train_members(self, weights, averaged, term_rates, sample_sizes):
+    cdef train_members(self, weights, averaged, term_rates, n_steps):
         cdef Py_ssize_t first, n_teams, index, size = self.team_size
         cdef Course* course
         cdef Team team
@@ -153,7 +161,7 @@ cdef class Trainer(Memory):
                     course.learner.sparse.rates = &self.sparse_rates[<Py_ssize_t>part.start, 0]
                 course.weights, course.weight_sum = team.weights, team.weight_sum
                 course.first_member, course.n_members = part.start, len(weights[part])
-                course.n_steps = sample_sizes[part.start]
+                course.n_steps = n_steps[part.start]
             with nogil:
                 self.train_teams(n_teams)
             for index in range(n_teams):
@@ -207,10 +215,16 @@ cdef class Trainer(Memory):
         return 0
 
     cdef void start_round(self, Course* course) noexcept nogil:
-        cdef Py_ssize_t lane
-        for lane in range(course.n_members):
-            list_rows(&self.counts[course.first_member + lane, 0], self.counts.shape[1],
-                      course.samples + lane * course.learner.order_stride)
+        cdef const uint8_t* counts = &self.counts[course.first_member, 0]
+        cdef Py_ssize_t lane, row, n_rows = self.counts.shape[1]
+        if course.learner.net.is_pack:
+            mark_lanes(counts, course.n_members, n_rows, course.learner.row_lanes)
+            for row in range(n_rows):
+                course.samples[row] = row
+        else:
+            for lane in range(course.n_members):
+                list_rows(counts + lane * n_rows, n_rows,
+                          course.samples + lane * course.learner.order_stride)
         course.goes_on, course.n_snapshots = True, 0
         if course.weight_sum != NULL:
             memset(course.weight_sum, 0, self.n_floats * sizeof(float))
@@ -225,9 +239,12 @@ cdef class Trainer(Memory):
             (<float*>course.learner.rate)[lane] = (
                 self.rate_factor * self.rates[epoch] * self.is_training(member)
             )
+        if course.learner.net.is_pack:
+            self.set_order(course, 0, draw(self.pack_seed, ORDER + streams))
         for lane in range(course.n_members):
             member = course.first_member + lane
-            self.set_order(course, lane, draw(self.seeds[member], ORDER + streams))
+            if not course.learner.net.is_pack:
+                self.set_order(course, lane, draw(self.seeds[member], ORDER + streams))
             self.set_keys(&course.learner, lane, draw(self.seeds[member], NOISE + streams))
             self.set_bracket(&course.learner, lane, member, epoch)
 
@@ -312,10 +329,10 @@ cdef class Trainer(Memory):
                 continue
             mean_mse = 0
             for k in range(n_outputs):
-                mse = self.mse[member, epoch, k] / course.n_steps
+                mse = self.mse[member, epoch, k] / self.sample_sizes[member]
                 self.mse[member, epoch, k] = mse if isfinite(mse) else INFINITY
                 self.vse[member, epoch, k] = max(
-                    self.vse[member, epoch, k] / course.n_steps - mse * mse, 0
+                    self.vse[member, epoch, k] / self.sample_sizes[member] - mse * mse, 0
                 )
                 mean_mse += mse / n_outputs
             diverged |= not isfinite(mean_mse)
@@ -331,15 +348,19 @@ cdef class Trainer(Memory):
 
 
 def train(
-    architecture, examples, rule, rates, first_epoch, seeds, counts, row_weights, term_rates,
-    sparse_rates, previous_mse, best_mse, stale_epochs, weights, averaged, mse, vse, poll,
+    architecture, examples, rule, rates, first_epoch, seeds, pack_seed, counts, row_weights,
+    term_rates, sparse_rates, previous_mse, best_mse, stale_epochs, weights, averaged, mse, vse,
+    poll,
 ):
     n_members, sample_sizes = len(weights), counts.sum(axis=1, dtype=np.int64)
     require(counts.shape == (n_members, examples.n_rows) and sample_sizes.all(), "counts")
+    is_pack = pack_seed is not None
+    require(not (is_pack and (architecture.hidden_layer_sizes or architecture.n_sparse)), "pack")
+    n_steps = np.full(n_members, examples.n_rows) if is_pack else sample_sizes
     cdef Trainer trainer = Trainer(
-        architecture, examples, rule, averaged is not None, n_members, sample_sizes.max()
+        architecture, examples, rule, averaged is not None, is_pack, n_members, n_steps.max()
     )
-    require(trainer.team_size == 1 or (sample_sizes == sample_sizes[0]).all(), "counts")
+    require(trainer.team_size == 1 or (n_steps == n_steps[0]).all(), "counts")
     require(weights.shape[1] == (<Team>trainer.teams[0]).n_stored, "weights")
     require(averaged is None or averaged.shape == weights.shape, "averaged")
     require(seeds.shape == best_mse.shape == stale_epochs.shape == (n_members,), "seeds")
@@ -353,5 +374,8 @@ def train(
     trainer.seeds, trainer.counts, trainer.row_weights = seeds, counts, row_weights
     trainer.previous_mse, trainer.mse, trainer.vse = previous_mse, mse, vse
     trainer.best_mse, trainer.stale_epochs = best_mse, stale_epochs
-    trainer.sparse_rates = sparse_rates
-    trainer.train_members(weights, averaged, term_rates, sample_sizes)
+    trainer.sparse_rates, trainer.pack_seed = sparse_rates, pack_seed or 0
+    if is_pack and row_weights is not None:  # It samples all rows, so these are expected sizes.
+        sample_sizes = (counts * row_weights).sum(axis=1) / row_weights.mean()
+    trainer.sample_sizes = sample_sizes.astype(np.float64)
+    trainer.train_members(weights, averaged, term_rates, n_steps)

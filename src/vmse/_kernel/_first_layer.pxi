@@ -87,7 +87,9 @@ cdef void sum_first_layer(
 ) noexcept nogil:
     """Sets the layer's activations, or an only layer's net inputs, as if it owed no update."""
     cdef Layer* layer = net.layers
-    if net.team_size > 1:
+    if net.is_pack:  # It never owes one.
+        sum_inputs(layer, layer.matrix, inputs, layer.out, UNITS)
+    elif net.team_size > 1:
         sum_first_layer_as(net, backlog, inputs, next_inputs, ANY, MEMBERS)
     elif layer.n_vecs == 32 // LANES:
         sum_first_layer_as(net, backlog, inputs, next_inputs, 32 // LANES, UNITS)

@@ -1,8 +1,9 @@
-"""The two ways to fill a vector's lanes.
+"""The ways to fill a vector's lanes.
 
 Units across lanes: one network, and a vector holds LANES neighbouring units.
 Members across lanes: LANES networks, and a vector holds the same unit of each.
-Either way a weight matrix is rows of vectors, `stride` floats apart.
+A pack: members across lanes that all read one example, so its inputs lie as one network's do.
+In each, a weight matrix is rows of vectors, `stride` floats apart.
 """
 
 from libc.stdint cimport int32_t
@@ -14,7 +15,7 @@ from vmse._kernel._vec cimport (
 
 
 cdef enum Layout:
-    UNITS, MEMBERS
+    UNITS, MEMBERS, PACK
 
 
 cdef struct Matrix:
@@ -32,20 +33,20 @@ cdef inline vec factor_at(const vec* factors, Py_ssize_t i, Layout layout) noexc
 
 cdef inline vec sum_units(vec x, Py_ssize_t n_units, Layout layout) noexcept nogil:
     """Completes a sum over units that has already run over their vectors."""
-    if layout == MEMBERS:
+    if layout != UNITS:
         return x
     return sum_lanes(x, n_units)
 
 
 cdef inline vec max_units(vec x, Py_ssize_t n_units, Layout layout) noexcept nogil:
-    if layout == MEMBERS:
+    if layout != UNITS:
         return x
     return max_lanes(x, n_units)
 
 
 cdef inline vec unit_numbers(Py_ssize_t j, Layout layout) noexcept nogil:
     """Which unit each lane of vector j holds."""
-    if layout == MEMBERS:
+    if layout != UNITS:
         return splat(j)
     return splat(j * LANES) + lane_numbers()
 
@@ -54,7 +55,7 @@ cdef inline vec padded_with(
     float filler, vec x, Py_ssize_t j, Py_ssize_t n_units, Layout layout
 ) noexcept nogil:
     """Vector j of some units, with `filler` in the lanes past the last unit."""
-    if layout == MEMBERS or (j + 1) * LANES <= n_units:
+    if layout != UNITS or (j + 1) * LANES <= n_units:
         return x
     return if_less(lane_numbers(), splat(n_units - j * LANES), x, splat(filler))
 

@@ -5,7 +5,7 @@ from libc.stdint cimport int32_t, uint32_t
 from vmse._kernel._activations cimport Activation, activate_from
 from vmse._kernel._entries cimport Entries
 from vmse._kernel._layouts cimport (
-    MEMBERS, UNITS, Layout, Matrix, factor_at, load_columns, padded_with, unit_numbers,
+    MEMBERS, PACK, UNITS, Layout, Matrix, factor_at, load_columns, padded_with, unit_numbers,
 )
 from vmse._kernel._links cimport Link, label_as_target
 from vmse._kernel._lookups cimport category_rows, rank_as_share
@@ -45,12 +45,14 @@ cdef struct Example:
     Terms clean_terms  # Unperturbed, if the rule needs them.
     vec* entry_rates
     const vec* targets
+    uint32_t lanes  # In a pack, a bit for each member that learns from it.
 
 
 cdef struct Network:
     Layer* layers
     Layer* top
     Py_ssize_t n_layers, team_size
+    bint is_pack
     Activation activation
     Link link
     # A row is `width` floats: dense inputs, category codes, then targets or a class label.
@@ -84,7 +86,7 @@ cdef inline vec target(
 ) noexcept nogil:
     """Vector k of the example's targets."""
     if not net.has_label:
-        return example.targets[k]
+        return factor_at(example.targets, k, PACK) if layout == PACK else example.targets[k]
     return label_as_target(factor_at(example.targets, 0, layout), unit_numbers(k, layout))
 
 

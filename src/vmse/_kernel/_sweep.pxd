@@ -15,7 +15,7 @@ cdef enum Sweep:
 cdef struct Terms:
     # A value for each of the matrix's own rows, and then for each row that is looked up.
     vec* values
-    uint32_t* offsets  # Where those rows start, in floats. Only units across lanes look rows up.
+    uint32_t* offsets  # Where those rows start, in floats. All lanes look up the same rows.
     Py_ssize_t count
 
 

@@ -30,13 +30,17 @@ cdef class Team(Memory):
     cdef float* weights
     cdef float* weight_sum
     cdef Py_ssize_t n_floats, n_stored, floats_per_example, most_entries
+    cdef Py_ssize_t n_orders  # The examples that one step reads.
 
-    def __init__(self, architecture, examples, bint averages):
+    def __init__(self, architecture, examples, bint averages, bint is_pack):
         cdef Network* net = &self.net
-        net.team_size = LANES if architecture.members_across_lanes(LANES) else 1
+        net.is_pack = is_pack
+        net.team_size = LANES if is_pack or architecture.members_across_lanes(LANES) else 1
+        self.n_orders = 1 if is_pack else net.team_size
         net.activation, net.link = architecture.activation_code, architecture.output_code
         net.has_label = examples.n_targets < architecture.n_outputs
-        net.n_dense, net.n_dense_vecs = architecture.n_dense, self.count_vecs(architecture.n_dense)
+        net.n_dense = architecture.n_dense
+        net.n_dense_vecs = round_up(net.n_dense * self.n_orders, LANES) // LANES
         net.n_categorical = architecture.n_categorical
         net.n_category_rows = architecture.n_category_rows
 
@@ -54,7 +58,8 @@ cdef class Team(Memory):
             self.most_entries = 1 + lengths.max()
             self.floats_per_example += int(lengths.mean()) * net.layers.matrix.stride
         if net.team_size > 1:
-            self.live = in_panels(architecture.live, net.layers.matrix)
+            live = architecture.live
+            self.live = live if is_pack else in_panels(live, net.layers.matrix)
             self.point_at(self.take(self.n_floats))
             self.weight_sum = self.take(self.n_floats) if averages else NULL
 
@@ -96,7 +101,7 @@ cdef class Team(Memory):
         cdef Network* net = &self.net
         cdef Py_ssize_t level, n_ranks, rank, lane, term = net.n_dense, row = net.n_dense
         cdef Hats* hats
-        net.n_rank_vecs = self.count_vecs(max(hat_columns, default=0))
+        net.n_rank_vecs = round_up(max(hat_columns, default=0), LANES) // LANES
         net.shares = <vec*>self.take(net.n_rank_vecs * LANES)
         net.hats = <Hats*>self.take(len(hat_columns) * net.n_rank_vecs * sizeof(Hats) // 4)
         for level in range(len(hat_columns)):

@@ -38,6 +38,8 @@ DAMPED_RATE = 0.04  # Damping grows with the rate up to here; beyond, it would c
 LEAST_RANKED, PASSES_A_COLUMN = 32, 200
 LEAST_PRIOR, SENSED_CELLS = 0.03, 4000
 DETAIL_CELLS = 2_000_000
+MOST_PACKED_OUTPUTS, LEAST_PACKED_SHARE = 4, 0.7
+LEAST_PACKED_ROWS = 2000  # On fewer, a bag gains by averaging over its members' own orders.
 HIDDEN_GAINS = {"relu": 2.4, "smooth_relu": 3.5}
 
 
@@ -86,7 +88,9 @@ class NetworkLearner:
         else:
             self.counts = draw_counts(self.seeds, problem.strata, problem.groups, recipe.bootstrap)
             priors = screen(problem, self.counts, recipe.screens)
-        parts = self._starting_members(priors).split(n_parts)
+        members = self._starting_members(priors)
+        members, self.rule = _packed_if_suited(members, self.rule, problem.training, recipe)
+        parts = members.split(n_parts)
         cuts = np.cumsum([len(part) for part in parts])
         self.parts = list(map(Part, parts, np.split(priors, cuts[:-1])))
         self.epoch, self._last_epoch = 0, recipe.max_epochs
@@ -315,6 +319,25 @@ def starting_limits(architecture: Architecture, terms: Terms, output_size: float
     )
     first[architecture.n_dense :] = 0
     return limits
+
+
+def _packed_if_suited(
+    members: Members, rule: Rule, examples: Examples, recipe: NetworkRecipe
+) -> tuple[Members, Rule]:
+    """The choice ignores the CPU level, which must not change what a member learns."""
+    # A pack takes a vector for each output, and a lone member one for several outputs.
+    is_faster = members.architecture.n_outputs <= min(MOST_PACKED_OUTPUTS, len(members) // 2)
+    if not is_faster or examples.n_rows < LEAST_PACKED_ROWS:
+        return members, rule
+    unskipped = replace(rule, thinning=0.0, negligible=0.0)  # One lane saves nothing by a skip.
+    # With nu, each member comes to sample the rows by brackets of its own.
+    if recipe.nu or not members.can_pack(unskipped):
+        return members, rule
+    # A member idles while the pack visits the rows that it leaves out, which may be heavy.
+    weights = examples.row_weights
+    if min(weights @ own for own in members.counts) < LEAST_PACKED_SHARE * weights.sum():
+        return members, rule
+    return replace(members, pack_seed=int(members.seeds[0])), unskipped
 
 
 def _rule(
