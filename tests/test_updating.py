@@ -216,6 +216,31 @@ def test_levels_are_learned_one_row_at_a_time():
     assert_allclose(model.predict(pd.DataFrame({"town": ["a", "b"]})), [100, 110], atol=1)
 
 
+@pytest.mark.parametrize("spell", [str, "${:,}".format, lambda n: f"{n // 100}:{n % 100 // 2:02}"])
+def test_text_of_measurements_is_learned_though_it_comes_row_by_row(spell):
+    amounts = np.random.default_rng(0).integers(2400, size=400)
+    amounts[:3] = 700
+    rows, target = [{"text": spell(n)} for n in amounts.tolist()], amounts / 700
+    model = saved(feed(fast(), rows[:40], target[:40], 1))
+    assert error(model, rows[300:], target[300:]) < 0.5
+    assert error(model.partial_fit(rows[40:300], target[40:300]), rows[300:], target[300:]) < 0.1
+
+
+def test_digits_that_a_first_batch_had_few_of_become_numbers():
+    ages = np.arange(1200) // 20 * 2
+    table = pd.DataFrame({"age": ages.astype(str), "x": X[:1200, 0]})
+    model = feed(fast(), table, ages / 30 + X[:1200, 0], 80)
+    assert error(model, table.assign(age=(ages + 1).astype(str)), ages / 30 + X[:1200, 0]) < 0.4
+
+
+def test_dates_wait_for_the_order_of_day_and_month():
+    days = np.arange(2, 32).repeat(4)
+    rows = [{"day": f"{day:02}/01/2024"} for day in days]
+    model = feed(fast(), rows, 1.0 * days, 4)
+    assert not model.categories_
+    assert model.predict({"day": "2024-01-30"}) > model.predict({"day": "2024-01-15"}) + 3
+
+
 def test_a_pruned_column_returns():
     rng = np.random.default_rng(0)
     wide = rng.normal(size=(5000, 60))
@@ -473,7 +498,26 @@ def test_a_batch_that_comes_again_is_passed_over():
     once = feed(fast(), X[:600], y[:600], 200)
     thrice = feed(feed(saved(once), X[:600], y[:600], 200), X[:600], y[:600], 200)
     assert_array_equal(thrice.predict_interval(X_test), once.predict_interval(X_test))
+    assert np.isnan(thrice.oob_prediction_).all()
     assert error(feed(once, X[:600], -y[:600], 200)) > 2 * error(thrice)
+
+
+@pytest.mark.parametrize("convert", [np.array, pd.DataFrame, sparse.csr_array])
+def test_a_batch_that_differs_in_one_cell_is_learned(convert):
+    cells, model = X[:300].copy(), fast().fit(X[:100], y[:100])
+    for last in 0.25, 0.5:
+        cells[-1, -1] = last
+        assert np.isfinite(model.partial_fit(convert(cells), y[:300]).oob_prediction_).all()
+
+
+def test_later_batches_may_lack_names_or_repeat_those_of_extra_columns():
+    table = pd.DataFrame(X).add_prefix("x")
+    model = fast(monotonic_cst={"x3": 1}, max_time=1e4).fit(table[:100], y[:100])
+    wider = pd.concat([table, table[["x0", "x0"]].add_prefix("other")], axis=1)
+    expected = saved(model).partial_fit(wider[100:2200], y[100:2200]).predict(table)
+    with pytest.warns(UserWarning, match="valid feature names"):
+        model.partial_fit(X[100:2200], y[100:2200])
+    assert_array_equal(model.predict(table), expected)
 
 
 @pytest.mark.parametrize("size", [3, 30, 70])

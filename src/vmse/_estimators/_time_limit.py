@@ -13,7 +13,6 @@ from vmse._losses import Loss
 from vmse._networks import Floats
 from vmse._table._names import marked_columns
 from vmse._table._reader import Table
-from vmse._table._sampling import take_rows
 from vmse._table._targets import read_groups
 from vmse._training._pacing import epoch_work, measure_speed
 from vmse._training._problem import Problem
@@ -111,5 +110,5 @@ def _draw(
 
 def _take(given: Rows, rows: NDArray[np.intp], chances: Floats | float = 1.0) -> Rows:
     tallies = given.tallies if np.ndim(given.tallies) == 0 else np.asarray(given.tallies)[rows]
-    table = Table(take_rows(given.table.container, rows))
+    table = given.table.take(rows)
     return Rows(table, given.y[rows], given.weights[rows] / chances, tallies)

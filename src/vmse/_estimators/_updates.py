@@ -39,6 +39,7 @@ def read_batch(estimator: "TableEstimator", X: Any, y: Any) -> Table:
     table = read_columns(estimator, estimator._model.encoder.names, X)
     if not table.n_rows:
         raise ValueError("X needs at least one row.")
+    table.names = table.names or estimator._model.encoder.names  # Parameters may go by them.
     return table
 
 
@@ -88,6 +89,7 @@ def learn_batch(
             )
         state = _state_of(estimator, batch, is_learned=False)
         if checksum and checksum in state.stream.checksums:
+            estimator.oob_prediction_ = np.full((table.n_rows, state.oob.shape[1]), np.nan)
             return
         state = update_in_time(state, batch, settings(0))
 

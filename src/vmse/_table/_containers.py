@@ -66,6 +66,13 @@ class Container:
         """These named columns alone, in this order."""
         return ChosenColumns(self, columns)
 
+    def take_rows(self, rows: NDArray[np.intp]) -> "Container":
+        """Before any cell is read."""
+        is_frame = isinstance(self, PandasFrame | ArrowTable)
+        taken = open_container(self.source.take(rows) if is_frame else self.source[rows])
+        taken.names = self.names
+        return taken
+
 
 class ChosenColumns(Container):
     """A view, since a frame's own selection takes longer than a row's prediction."""
@@ -94,9 +101,16 @@ class ChosenColumns(Container):
         block = self.source.block(ordered)
         return None if block is None else block.take(ordered.searchsorted(wanted), axis=1)
 
+    @property
+    def sparse_columns(self) -> NDArray[np.intp]:
+        return np.flatnonzero(np.isin(self._columns, self.source.sparse_columns))
+
     def nonzeros(self, columns: NDArray[np.intp]) -> csr_array | None:
         cells = self.source.nonzeros(np.sort(np.array(self._columns)[columns]))
         return None if cells is None else cells[:, self._columns]
+
+    def take_rows(self, rows: NDArray[np.intp]) -> Container:
+        return ChosenColumns(self.source.take_rows(rows), self._columns)
 
 
 class Array(Container):
@@ -187,6 +201,13 @@ class PandasFrame(Container):
     def __init__(self, source: Any) -> None:
         super().__init__(source, source.columns.tolist())
         self._copy = self._copy_cells()
+
+    @cached_property
+    def dtypes(self) -> list[Any]:
+        """Narwhals refuses repeated names, which extra columns may have."""
+        if self.source.columns.is_unique:
+            return super().dtypes
+        return Container(self.source.set_axis(range(self.shape[1]), axis=1)).dtypes
 
     def _copy_cells(self) -> Array | None:
         """All the cells of a short frame, unless the type that they share would change some."""

@@ -24,6 +24,9 @@ class Table:
             raise ValueError(f"X needs at least one row and one column; got shape {shape}.")
         self._remembered: dict[Hashable, Any] = {}
 
+    def take(self, rows: NDArray[np.intp]) -> "Table":
+        return Table(self.container.take_rows(rows))
+
     def name(self, column: int) -> str:
         name = self.names[column] if self.names else column
         return f"Column {str(name) if isinstance(name, str) else name!r} of X"

@@ -21,7 +21,7 @@ from vmse._table._columns import (
 )
 from vmse._table._columns._calendar import _supported
 from vmse._table._columns._categories import FEW_ROWS, IDENTIFIER_SHARE, MAX_LEVELS
-from vmse._table._columns._choice import choose_column
+from vmse._table._columns._choice import choose_column, is_open, measure_of_levels
 from vmse._table._columns._spellings import Key, loose_key, tidy_key
 from vmse._table._encoder import Encoder
 from vmse._table._reader import Table
@@ -31,6 +31,7 @@ from vmse._updating._sketch import Sketch, local_days
 N_SLOTS = 2**14  # For the checksums of rare levels. A later one takes an earlier one's place.
 COUNT_BITS = 3
 SETTLED_ROWS = 256  # Scales from so many rows are kept.
+NO_LEVELS = CategoricalColumn((None,), MISSING_WORDS, 0.5)
 SCALE_ARRAYS = [field.name for field in fields(Scales) if field.name != "soft_limit"]
 
 
@@ -91,33 +92,59 @@ def find_kinds(
         sightings = sightings.copy() if len(sightings) else np.zeros(N_SLOTS, np.uint32)
     for j in open_columns:
         kind = encoder.columns[j]
-        if (grown := _with_levels(kind.category, table, j, rows, sightings)) is not kind.category:
-            assert grown is not None
-            kinds[j] = replace(kind, levels=grown) if isinstance(kind, NumberedColumn) else grown
+        if (grown := _grown(kind, table, j, rows, j in marked, sightings)) is not kind:
+            kinds[j] = grown
     return with_kinds(encoder, kinds), sightings
+
+
+def _grown(
+    kind: Column,
+    table: Table,
+    column: int,
+    rows: NDArray[np.intp],
+    is_marked: bool,
+    sightings: NDArray[np.uint32],
+) -> Column:
+    """With the levels that have recurred and, since few rows cannot tell codes, their numbers."""
+    known, (values, places) = kind.category, table.distinct(column)
+    new = [
+        (value, count)
+        for value, count in zip(values, np.bincount(places[rows]).tolist(), strict=False)
+        if count and not (known and known.row_of(value))
+    ]
+    if not new:
+        return kind
+    number = kind.number if isinstance(kind, NumberedColumn) else None
+    if not number and is_open(table, column, is_marked):
+        if not known and any(DateColumn.resembles(value) for value, _ in new):
+            return kind  # Until a date shows the order of day and month.
+        number = measure_of_levels([*(known.levels if known else ()), *(own for own, _ in new)])
+    levels = _with_levels(known, new, column, len(rows), sightings)
+    if not number or isinstance(number, DateColumn):
+        return kind if levels is None else levels
+    is_same = levels is known and isinstance(kind, NumberedColumn)
+    return kind if is_same else NumberedColumn(number, levels or NO_LEVELS)
 
 
 def _with_levels(
     kind: CategoricalColumn | None,
-    table: Table,
+    new: list[tuple[Any, int]],
     column: int,
-    rows: NDArray[np.intp],
+    n_rows: int,
     sightings: NDArray[np.uint32],
 ) -> CategoricalColumn | None:
-    """New levels follow the old. Adds the others to `sightings`, which cannot spell them."""
-    values, places = table.distinct(column)
-    found, words = np.bincount(places[rows]), kind.missing_words if kind else MISSING_WORDS
+    """The `new` values that recur follow the old. `sightings` counts, but cannot spell, others."""
+    words = kind.missing_words if kind else MISSING_WORDS
     counts: Counter[Key] = Counter()
     spellings: dict[Key, Any] = {}
-    for place in np.flatnonzero(found).tolist():
-        if kind is None or not kind.row_of(values[place]):
-            key = loose_key(tidy_key(values[place]), words)
-            counts[key] += int(found[place])
-            spellings.setdefault(key, None if key is None else values[place])
+    for value, count in new:
+        key = loose_key(tidy_key(value), words)
+        counts[key] += count
+        spellings.setdefault(key, None if key is None else value)
     if kind is None:  # Gaps alone do not tell what the column holds.
         counts.pop(None, 0)
     n_lone = sum(n == 1 for n in counts.values())
-    is_identifier = n_lone >= IDENTIFIER_SHARE * len(rows) and len(rows) >= SETTLED_ROWS
+    is_identifier = n_lone >= IDENTIFIER_SHARE * n_rows and n_rows >= SETTLED_ROWS
     admitted = []
     for key in sorted(counts, key=repr):
         if is_identifier:  # What it repeats by accident would give rows away.

@@ -9,22 +9,26 @@ from vmse._updating._step import JUDGED_ROWS
 from vmse._updating._stream import Batch, State
 
 REMEMBERED = 4096
-CHECKED_COLUMNS = 32
 
 
 def checksum_of(batch: Batch) -> int | None:
-    """Of y, the weights and some cells. None for so few rows that they could recur by chance."""
+    """Of X, y and the weights. None for so few rows that they could recur by chance."""
     if len(batch.y) < JUDGED_ROWS:
         return None
     total = crc32(batch.weights.tobytes(), crc32(batch.y.astype(np.float64).tobytes()))
-    table = batch.take(np.arange(JUDGED_ROWS)).table
-    columns, sparse = np.arange(table.n_columns), table.container.sparse_columns
-    if len(sparse) and (cells := table.container.nonzeros(sparse)) is not None:
-        total = crc32(cells.indices.astype(np.int64).tobytes() + cells.data.tobytes(), total)
+    table, container = batch.table, batch.table.container
+    columns, sparse = np.arange(table.n_columns), container.sparse_columns
+    if len(sparse) and (cells := container.nonzeros(sparse)) is not None:
+        for part in cells.indptr, cells.indices, cells.data:
+            total = crc32(part.astype(np.float64).tobytes(), total)
         columns = np.delete(columns, sparse)
-    for column in columns[:: 1 + len(columns) // CHECKED_COLUMNS].tolist():
-        values, places = table.distinct(column)
-        total = crc32(repr(values).encode() + places.astype(np.int64).tobytes(), total)
+    if len(columns) and (block := container.block(columns)) is not None:
+        return crc32(block.tobytes("F"), total)
+    for column in columns.tolist():
+        if (typed := container.typed(column)) is None:
+            values, typed = table.distinct(column)
+            total = crc32(repr(values).encode(), total)
+        total = crc32(typed.astype(np.float64).tobytes(), total)
     return total
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vmse._networks import Examples, Floats, Singles
-from vmse._table._columns import CalendarColumn, Column, DateColumn
+from vmse._table._columns import CalendarColumn, Column, DateColumn, NumberedColumn
 from vmse._table._columns._calendar import CYCLES, DAY, _offsets
 from vmse._table._encoder import Encoder
 from vmse._table._reader import Table
@@ -122,6 +122,16 @@ class Sketch:
         numbers, new = self.numbers.copy(), cells.numbers[:, places]
         drawn = rng.permuted(np.resize(new, (len(self), len(places))), axis=0)
         numbers[:, places] = drawn if vary else np.nanquantile(new, 0.5, axis=0, method="lower")
+        return replace(self, numbers=numbers)
+
+    def numbered(self, old: Encoder, new: Encoder) -> Self:
+        """With the numbers that levels spell, in the columns that were levels alone."""
+        numbers, words = self.numbers, new.reader.missing_words
+        for j in old.categorical:
+            if isinstance(kind := new.columns[j], NumberedColumn) and not old.columns[j].n_numbers:
+                spelled = [kind.read_cell(level, words) for level in (None, *kind.levels.levels)]
+                numbers, place = numbers.copy(), self.places(j)
+                numbers[:, place] = np.take(spelled, self.levels[:, place])
         return replace(self, numbers=numbers)
 
     def reading(self, encoder: Encoder) -> Floats:

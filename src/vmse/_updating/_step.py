@@ -87,7 +87,8 @@ class Step:
             old, table, self.rows, self.batch.marked, unused, stream.sightings
         )
         self.cells = cells = Sketch.read(encoder, table, columns).take(self.rows)
-        self.sketch = sketch = stream.sketch.filled(cells, unused, is_wide, rng)
+        sketch = stream.sketch.numbered(old, encoder)
+        self.sketch = sketch = sketch.filled(cells, unused, is_wide, rng)
         self.batch.check_directions(encoder)
         if stream.n_rows:
             n_new = min(int(np.ceil(self.share * len(sketch))), len(sketch))

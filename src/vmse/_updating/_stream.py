@@ -12,7 +12,6 @@ from vmse._model import Model
 from vmse._networks import Floats
 from vmse._table._encoder import Encoder
 from vmse._table._reader import Table
-from vmse._table._sampling import take_rows
 from vmse._training._protocols import RecipeReport
 from vmse._updating._sketch import Sketch
 from vmse._updating._sparse import Fills, no_fills
@@ -37,8 +36,9 @@ class Batch(NamedTuple):
         return np.flatnonzero(self.weights)
 
     def take(self, rows: NDArray[np.intp]) -> Self:
-        table = Table(take_rows(self.table.container, rows))
-        return self._replace(table=table, y=self.y[rows], weights=self.weights[rows])
+        return self._replace(
+            table=self.table.take(rows), y=self.y[rows], weights=self.weights[rows]
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """Chooses a column's kind: by its type if that tells, and otherwise by its cells."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -70,8 +71,7 @@ def _tidied(values: list[Any]) -> tuple[list[Any], Any]:
 def choose_column(table: Table, column: int, rows: Selection, is_marked: bool) -> Column:
     if not is_marked and (declared := _declared(table, column)):
         return declared
-    is_open = not (is_marked or _is_declared_categorical(table, column))
-    if is_open and (kind := _likely_kind(table, column, rows)):
+    if is_open(table, column, is_marked) and (kind := _likely_kind(table, column, rows)):
         cells = _Cells.of(table, column, rows)
         try:
             return _by_cells(table, column, rows, cells, kind)
@@ -82,6 +82,23 @@ def choose_column(table: Table, column: int, rows: Selection, is_marked: bool) -
     return CategoricalColumn.fit(table, column, rows, MISSING_WORDS)
 
 
+def measure_of_levels(levels: list[Any]) -> MeasuredColumn | None:
+    """The kind that reads all these spellings, if they are text that may be more than levels."""
+    texts = []
+    for text in map(tidy, levels):
+        if not is_gap(text, MISSING_WORDS):
+            if not (isinstance(text, str) and any(kind.resembles(text) for kind in KINDS)):
+                return None  # At once, since there may be very many.
+            texts.append(text)
+    for kind in KINDS:
+        if texts and all(map(kind.resembles, texts)):
+            with suppress(Unreadable):
+                fitted = kind.fit(texts)
+                if np.isfinite([fitted.read_cell(text) for text in texts]).all():
+                    return fitted
+    return None
+
+
 def choose_measured_column(table: Table, column: int) -> MeasuredColumn:
     """For a model that takes no categories."""
     if declared := _declared(table, column):
@@ -90,7 +107,7 @@ def choose_measured_column(table: Table, column: int) -> MeasuredColumn:
     if not cells.values:
         return _PLAIN
     kind = _likely_kind(table, column, slice(None))
-    if _is_declared_categorical(table, column) or not kind:
+    if not (kind and is_open(table, column, False)):
         raise ValueError(
             f"{table.name(column)} holds categories, such as {cells.values[0]!r}, but this model "
             "takes only numbers, dates, times and durations. Convert the column or leave it out."
@@ -121,8 +138,9 @@ def _declared(table: Table, column: int) -> MeasuredColumn | None:
     return TimeColumn() if dtype == nw.Time else None
 
 
-def _is_declared_categorical(table: Table, column: int) -> bool:
-    return table.container.dtypes[column] in (nw.Categorical, nw.Enum)
+def is_open(table: Table, column: int, is_marked: bool) -> bool:
+    """Whether the user has left it open if this column holds categories."""
+    return not (is_marked or table.container.dtypes[column] in (nw.Categorical, nw.Enum))
 
 
 def _fit(table: Table, column: int, cells: _Cells, kind: type[MeasuredColumn]) -> MeasuredColumn:

@@ -77,10 +77,10 @@ def _choose_notation(digits: dict[str, str], unit: str) -> tuple[str, str]:
     """`digits` maps each cell to its digits and marks."""
     marked = {text: part for text, part in digits.items() if not part.isdecimal()}
     fitting = [n for n in _NOTATIONS if all(map(_notation(*n).fullmatch, marked.values()))]
-    if not fitting or fitting[0] == _NOTATIONS[0]:
-        return _NOTATIONS[0]
     if unit in _COMMA_IS_THOUSANDS and (".", ",") in fitting:
         return ".", ","
+    if not fitting or fitting[0] == _NOTATIONS[0]:
+        return _NOTATIONS[0]
     decimal, thousands = fitting[0]
     mark = thousands or decimal
     with_mark = [text for text, part in marked.items() if mark in part]
