@@ -527,6 +527,15 @@ def test_no_made_up_row_is_a_real_one(size):
     assert n_whole <= (10 if size == 3 else 0)  # Among three rows, chance remakes one in 243.
 
 
+@pytest.mark.parametrize("weight", [1, 1000])
+def test_the_cells_of_a_lone_row_cannot_be_put_together_again(weight):
+    model = fast().partial_fit(X[:100], y[:100]).partial_fit(X[100:101], y[100:101], [weight])
+    is_own = model._stream.sketch.numbers == X[100]
+    assert is_own.sum(axis=0).max() <= 11  # As many as any other row's.
+    assert is_own.sum(axis=1).max() <= 2
+    assert np.ptp(np.flatnonzero(is_own.any(axis=1))) > 800
+
+
 def test_the_first_call_needs_the_classes():
     model = fast(VMSEClassifier)
     with pytest.raises(ValueError, match="classes must be passed"):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from vmse._networks import Examples, Floats, Singles
 from vmse._table._columns import CalendarColumn, Column, DateColumn, NumberedColumn
-from vmse._table._columns._calendar import CYCLES, DAY, _offsets
+from vmse._table._columns._calendar import CYCLES, DAY, zone_offsets
 from vmse._table._encoder import Encoder
 from vmse._table._reader import Table
 from vmse._table._scaling import KNOTS
@@ -165,28 +165,23 @@ class Sketch:
         n_new = min(int(share * len(self) + rng.random()), len(self))
         if not n_new:
             return self
-        kept = self.take(rng.permutation(len(self)))
-        chances = weights / weights.sum()
+        columns = np.arange(len(self.columns))
         if len(cells) >= GROUP_ROWS:
             sample = rng.permutation(len(cells))[: max(4 * n_new, GROUP_ROWS)]
             groups = sample[group_rows(points[sample], rng)]
-            totals = chances[groups].sum(axis=1)
+            totals = weights[groups].sum(axis=1)
             groups = groups[rng.choice(len(groups), n_new, p=totals / totals.sum())]
             # A made-up row takes each column from another row of its group.
-            turns = rng.permutation(len(self.columns)) % groups.shape[1]
-            new = cells._cells_at(rng.permuted(groups, axis=1)[:, turns])
-            return new.join(kept.take(slice(n_new, None)))
-        # Too few to hide among each other, so they hide among made-up rows.
-        joined = cells.take(rng.choice(len(cells), n_new, p=chances))
-        joined = joined.join(kept.take(slice(n_new, None)))
-        n_mixed = min(2 * n_new + GROUP_ROWS, len(self))
-        sources = rng.permuted(np.tile(np.arange(n_mixed)[:, None], len(self.columns)), axis=0)
-        return joined._cells_at(sources).join(joined.take(slice(n_mixed, None)))
-
-    def _cells_at(self, rows: NDArray[np.intp]) -> Self:
-        """`rows` has one for each cell."""
-        cells = rows, np.arange(len(self.columns))
-        return replace(self, numbers=self.numbers[cells], levels=self.levels[cells])
+            sources = rng.permuted(groups, axis=1)[:, rng.permutation(columns) % groups.shape[1]]
+            places = rng.permutation(len(self))[:n_new, None]
+        else:  # Too few to hide among each other, so each cell goes to a place of its own.
+            sources = rng.integers(len(cells), size=(n_new, len(columns)))
+            every = np.tile(np.arange(len(self))[:, None], len(columns))
+            places = rng.permuted(every, axis=0)[:n_new]
+        numbers, levels = self.numbers.copy(), self.levels.copy()
+        numbers[places, columns] = cells.numbers[sources, columns]
+        levels[places, columns] = cells.levels[sources, columns]
+        return replace(self, numbers=numbers, levels=levels)
 
 
 def numbers_of(kind: Column, firsts: Floats) -> Floats:
@@ -198,7 +193,7 @@ def numbers_of(kind: Column, firsts: Floats) -> Floats:
 
 
 def local_days(kind: DateColumn, instants: Floats) -> Floats:
-    return np.nan_to_num(instants + _offsets(kind.tzinfo, instants)) / DAY
+    return np.nan_to_num(instants + zone_offsets(kind.tzinfo, instants)) / DAY
 
 
 def _between(knots: Floats, places: Floats) -> Floats:

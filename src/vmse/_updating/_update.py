@@ -19,7 +19,7 @@ from vmse._uncertainty import Evidence, Sets, Unseen
 from vmse._updating._course import USUAL_ROWS, Course
 from vmse._updating._intervals import moved, next_distribution
 from vmse._updating._moving import tail_times
-from vmse._updating._neighbours import as_points
+from vmse._updating._neighbours import GROUP_ROWS, as_points
 from vmse._updating._sets import count_scores, update_sets
 from vmse._updating._sketch import Sketch
 from vmse._updating._step import Step
@@ -106,6 +106,8 @@ def _next_uncertainty(
 def _next_sketch(step: Step, relevance: Floats) -> Sketch:
     # A guessed sketch knows nothing of how columns go together, and so gives way sooner.
     share = max(step.share, 0.5 * (not step.stream.n_batches and step.is_usual))
+    if len(step.rows) < GROUP_ROWS:  # A heavy row's cells would stand out by their number.
+        share = len(step.rows) / step.n_rows
     points = as_points(step.examples.inputs, step.layout, relevance)
     return step.sketch.with_batch(step.cells, points, step.weights, share, step.rng)
 
