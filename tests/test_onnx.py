@@ -235,6 +235,16 @@ def test_an_updated_model_agrees_on_its_new_levels(kind, first):
     assert_agrees(model, new_rows())
 
 
+@pytest.mark.parametrize("form", ["${:,}", "{} kg", "{}"])
+def test_amounts_that_came_row_by_row_agree(form):
+    amounts = np.arange(500, 3000, 100)
+    X, model = pd.DataFrame({"text": map(form.format, amounts)}), vmse.VMSERegressor(**QUICK)
+    for row in range(0, 25, 3):
+        model.partial_fit(X[row : row + 1], amounts[row : row + 1])
+    assert np.ptp(model.predict(X)) > 0
+    assert_agrees(model, X)
+
+
 @pytest.mark.parametrize("kind", ["regressor", "classifier"])
 def test_a_model_of_format_1_agrees(kind):
     microseconds = pd.to_datetime(TABLE.day).astype("M8[us]").astype(int)

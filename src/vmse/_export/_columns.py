@@ -20,6 +20,7 @@ from vmse._table._columns import (
     UntypedColumn,
     UnusedColumn,
 )
+from vmse._table._containers import EXACT_INTEGERS
 from vmse._table._encoder import Encoder
 from vmse._table._names import Names
 from vmse._table._numeric import NumberReader
@@ -64,7 +65,7 @@ def _form(kind: Column, subject: str) -> tuple[Any, str]:
         return TEXT, "A date with its offset, such as 2024-01-31T09:30:00+01:00"
     if type(kind) in SECONDS:
         return np.float64, SECONDS[type(kind)]
-    if isinstance(kind, NumberColumn) and abs(kind.origin) >= _levels.EXACT_INTEGERS:
+    if isinstance(kind, NumberColumn) and abs(kind.origin) >= EXACT_INTEGERS:
         if abs(kind.origin) >= 2**63:
             raise ValueError(f"{subject} holds integers beyond 64 bits, which ONNX cannot read.")
         return TEXT, "The digits of an integer that a double would round"
@@ -122,7 +123,7 @@ def _scale(numbers: Value, scales: Scales) -> list[Value]:
     """In the steps of `scale_columns`, so that it rounds alike."""
     is_missing = numbers.op("IsNaN")
     filled = numbers.like(scales.moments[:, 3]).where(is_missing, numbers)
-    ranked, scored, flagged = scales._parts
+    ranked, scored, flagged = scales.parts
     parts = []
     if len(ranked):
         values, knots, ranks = (

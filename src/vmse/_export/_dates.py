@@ -11,7 +11,7 @@ from vmse._export._graph import Value, concatenate
 from vmse._export._idioms import count_below, refusing
 from vmse._networks import Floats
 from vmse._table._columns import CalendarColumn
-from vmse._table._columns._calendar import CYCLES, DAY, ZONED_DAYS, _offsets
+from vmse._table._columns._calendar import CYCLES, DAY, ZONED_DAYS, zone_offsets
 
 MINUTE = 60e6
 ERA_DAYS = 146_097  # The calendar repeats every 400 years, and so do the zones' final rules.
@@ -87,11 +87,11 @@ def _changes(zone: dt.tzinfo | None) -> tuple[Floats, Floats]:
     """The first minute of each new offset, and the offsets before, between and after those."""
     days = np.arange(YEAR_1800, YEAR_2100 + ERA_DAYS + STEP_DAYS, STEP_DAYS)
     times = (days * DAY).astype(np.float64)
-    leads = _offsets(zone, times)
+    leads = zone_offsets(zone, times)
     (steps,) = np.nonzero(np.diff(leads))
     before, after = times[steps], times[steps + 1]
     while (after - before > MINUTE).any():
         middle = before + (after - before) // (2 * MINUTE) * MINUTE
-        is_old = _offsets(zone, middle) == leads[steps]
+        is_old = zone_offsets(zone, middle) == leads[steps]
         before, after = np.where(is_old, middle, before), np.where(is_old, after, middle)
     return after, leads[np.append(0, steps + 1)]

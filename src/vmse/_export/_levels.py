@@ -18,10 +18,11 @@ from vmse._export._idioms import NOT_FOUND, amend, look_up, refusing
 from vmse._table._cells import TRUTH_WORDS, is_number, plain_number, tidy
 from vmse._table._columns import CategoricalColumn, NumberColumn, NumberedColumn
 from vmse._table._columns._spellings import exact_key, loose_key, tidy_key
+from vmse._table._containers import EXACT_INTEGERS
 
-EXACT_INTEGERS = 2**53
 MOST_WORDS = 12  # Later words' spaces must be as in training.
 MOST_GROUPS = 6  # Of thousands.
+UNIT_FORMS = ("{}1", "-{}1", "1{}", "-1{}", "1 {}", "-1 {}")
 
 
 def takes_numbers(column: CategoricalColumn) -> bool:
@@ -68,7 +69,7 @@ def _near_rows(cells: Value, column: CategoricalColumn, spellings: list[str]) ->
     tidied = _text.tidy(cells, min(max(text.count(" ") for text in texts) + 1, MOST_WORDS))
     rows = look_up(tidied, {text: column.row_of(f" {text} ") for text in texts})
 
-    commonest = {key: own[0] for key, own in column._near_rows[1].items()}
+    commonest = {key: own[0] for key, own in column.near_rows[1].items()}
 
     def loose_row(text: str) -> int:
         return commonest.get(loose_key(tidy_key(text), column.missing_words), 0)
@@ -117,9 +118,10 @@ def _new_numbers(cells: Value, column: NumberedColumn, texts: list[str], subject
 
 
 def _read_amounts(cells: Value, kind: NumberColumn, texts: list[str]) -> Value:
-    """NaN unless its marks, and the text around its digits, are as in one of the levels."""
+    """NaN unless its marks, and the text around its digits, are as in a level or the unit."""
     point, gap = _text.literal(kind.decimal), _text.literal(kind.thousands)
     digits = rf"(\d{{1,18}}|[1-9]\d?\d?({gap}\d{{3}}){{1,5}})({point}\d{{1,18}})?"
+    texts = [*texts, *(form.format(kind.unit) for form in UNIT_FORMS)]
     shapes = (re.fullmatch(r"(\D*)\d(?:[\d.,' ]*\d)?(\D*)", tidy(text)) for text in texts)
     numbers = cells.graph.constant(nan).op("Expand", cells.n_rows)
     for before, after in dict.fromkeys(shape.groups() for shape in shapes if shape):

@@ -16,7 +16,7 @@ from vmse._export._outputs import predict
 from vmse._losses import LabelCalibration
 from vmse._networks import Networks
 from vmse._smoother import CompiledSmoother
-from vmse._smoother._units import _FARTHEST
+from vmse._smoother._units import FARTHEST
 
 Outputs = dict[str, tuple[Value, list[int]]]
 
@@ -81,7 +81,7 @@ def _curve(graph: Graph, model: CompiledSmoother) -> Outputs:
     numbers = _finite(read_numbers(inputs, units.reader.missing_words), "The smoother")
     kept = np.flatnonzero(units.columns)
     points = (numbers.take(kept, 1) - units.x_center[kept]) / units.x_scale[kept]
-    points = points.clip(-_FARTHEST, _FARTHEST).at_least(own.low).at_most(own.high)
+    points = points.clip(-FARTHEST, FARTHEST).at_least(own.low).at_most(own.high)
     rows = ((_arcsinh(points / own.knee) * own.knee - own.center) / own.scale).astype(np.float32)
     y = _average(rows, model._networks).reshape(-1) * units.y_scale + units.y_center
     return {"prediction": (y.clip(units.y_min, units.y_max) if model._clip else y, [])}

@@ -6,7 +6,7 @@ from vmse._smoother._fit import Fit
 from vmse._smoother._outliers import continue_a_stretch, measure_noise, nearest, weigh
 from vmse._smoother._sample import DistinctRows, Sample, label_runs, run_starts
 from vmse._smoother._search import Request
-from vmse._smoother._units import Units, measure_spread
+from vmse._smoother._units import FARTHEST, Units, measure_spread
 
 _FEWEST_ROWS = 8
 _MOST_FITS = 8
@@ -18,7 +18,6 @@ _LEAST_NOISE = 1e-4  # In spreads of y. Finer residuals are the smoother's own.
 _NOISE_DOUBT = 5.0  # Few rows may understate the noise, by this over their number.
 _PEAK_DOUBT = 0.25  # The curve may be off by this share of its height over the local median.
 _LEAST_SLACK = 1e-6
-_FARTHEST = 1e100  # Squares stay finite.
 _MOST_REPEATS = 100_000
 
 
@@ -46,9 +45,7 @@ def standardise_robustly(y: np.ndarray) -> np.ndarray:
     """Centre and scale the targets in a way that a few wild ones do not change."""
     center = np.quantile(y, 0.5, method="nearest")
     with np.errstate(over="ignore"):
-        return ((y - center) / (measure_spread(y.reshape(-1, 1))[0] or 1)).clip(
-            -_FARTHEST, _FARTHEST
-        )
+        return ((y - center) / (measure_spread(y.reshape(-1, 1))[0] or 1)).clip(-FARTHEST, FARTHEST)
 
 
 def _fit_trusted(rows: Sample, trust: np.ndarray, units: Units, request: Request) -> Fit:
@@ -70,7 +67,7 @@ class _Judge:
             x = rows.points[:, units.columns][:, 0]
             self._is_sound = continue_a_stretch(x, standardise_robustly(rows.means))
         points = units.to_points(rows.points)[self._observed]
-        self._points = points / np.maximum(measure_spread(points), 1 / _FARTHEST)
+        self._points = points / np.maximum(measure_spread(points), 1 / FARTHEST)
         self._medians = np.empty(len(rows.means))
         self._medians[self._observed] = _local_medians(self._points, rows.means[self._observed])
 
@@ -91,8 +88,7 @@ class _Judge:
         points = units.to_points(rows.points)
         with np.errstate(over="ignore"):
             y, medians = (
-                units.from_y(part).clip(-_FARTHEST, _FARTHEST)
-                for part in (rows.means, self._medians)
+                units.from_y(part).clip(-FARTHEST, FARTHEST) for part in (rows.means, self._medians)
             )
         values, variances = _leave_out(fit, trust > 0, points, y)
         misses = np.abs(y - values)
@@ -102,11 +98,11 @@ class _Judge:
         noise *= 1 + _NOISE_DOUBT / len(observed)
         sizes /= np.hypot(noise, _PEAK_DOUBT * (values - medians))
         # However unsure the curve is of a lone row, that excuses only a few times the range of y.
-        sizes = np.maximum(sizes, misses / max(reach, 10 * noise)).clip(max=_FARTHEST)
+        sizes = np.maximum(sizes, misses / max(reach, 10 * noise)).clip(max=FARTHEST)
         return self._weigh(points[observed], sizes[observed], doubt_tips), sizes
 
     def _weigh(self, points: np.ndarray, sizes: np.ndarray, doubt_tips: bool) -> np.ndarray:
-        weights = weigh(points, sizes.clip(max=_FARTHEST), doubt_tips)
+        weights = weigh(points, sizes.clip(max=FARTHEST), doubt_tips)
         trust = np.bincount(self._observed, weights) / np.bincount(self._observed)
         trust[self._is_sound] = 1
         return np.where(trust < _LEAST_WEIGHT, 0, trust)

@@ -15,7 +15,7 @@ from vmse._table._reader import Table
 
 Width = float | dt.timedelta | np.timedelta64
 
-_FARTHEST = 1e100  # Squared distances stay finite.
+FARTHEST = 1e100  # Squared distances stay finite.
 _LONGEST_DURATION = 8e18  # In microseconds, as 64 bits count them.
 
 
@@ -47,7 +47,7 @@ class Units:
         kept = self.columns
         with np.errstate(over="ignore"):
             points = (numbers[:, kept] - self.x_center[kept]) / self.x_scale[kept]
-        return np.ascontiguousarray(points.clip(-_FARTHEST, _FARTHEST))
+        return np.ascontiguousarray(points.clip(-FARTHEST, FARTHEST))
 
     def for_targets(self, y: np.ndarray, weights: np.ndarray) -> "Units":
         return replace(self, **_measure_targets(y, weights))

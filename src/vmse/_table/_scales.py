@@ -88,7 +88,7 @@ class Scales:
         return replace(self, **{name: getattr(self, name)[columns] for name in arrays})
 
     @cached_property
-    def _parts(self) -> tuple[NDArray[np.intp], ...]:
+    def parts(self) -> tuple[NDArray[np.intp], ...]:
         """The columns that give a rank, a score and a flag."""
         ranked = np.argsort(-self.levels, kind="stable")[: np.count_nonzero(self.levels)]
         varies = self.knots[:, -1] > self.knots[:, 0]
@@ -97,22 +97,22 @@ class Scales:
     @property
     def sources(self) -> NDArray[np.intp]:
         """The column behind each dense input. One that taught nothing is not among them."""
-        return np.concatenate(self._parts)
+        return np.concatenate(self.parts)
 
     @property
     def noise_scales(self) -> Floats:
-        return np.repeat([RANK_DEVIATION, 1, 0], [len(part) for part in self._parts])
+        return np.repeat([RANK_DEVIATION, 1, 0], [len(part) for part in self.parts])
 
     @property
     def hat_levels(self) -> NDArray[np.intp]:
         """For each rank, decreasing."""
-        return self.levels[self._parts[0]].astype(np.intp)
+        return self.levels[self.parts[0]].astype(np.intp)
 
     @cached_property
     def _slots(self) -> NDArray[np.int32]:
         slots = np.full((len(self), 3), -1, np.int32)
         start = 0
-        for kind, columns in enumerate(self._parts):
+        for kind, columns in enumerate(self.parts):
             slots[columns, kind] = start + np.arange(len(columns))
             start += len(columns)
         return slots

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vmse._networks import Architecture, Examples, Floats, Networks
-from vmse._out_of_bag import average, guess
 from vmse._sgd import Counts
 from vmse._table._layout import RowLayout
+from vmse._training._left_out import left_out_outputs
 from vmse._training._problem import Problem
 
 WIDE = 40  # Narrower tables keep every column.
@@ -25,11 +25,8 @@ def choose_columns(
     losses, size = {len(ranked): loss}, FEWEST
     while len(ranked) >= max(WIDE, 2 * size):
         narrow = narrow_examples(problem.judged, problem.layout, ranked[:size])
-        guesses = guess(
-            narrow_networks(networks, problem, ranked[:size]), narrow, problem.unseen(counts)
-        )
-        means = average(guesses, (narrow.n_rows, problem.loss.n_outputs), np.float32)
-        losses[size] = problem.judge(problem.loss.unlink(means))
+        own, unseen = narrow_networks(networks, problem, ranked[:size]), problem.unseen(counts)
+        losses[size] = problem.judge(left_out_outputs(own, problem.loss, narrow, unseen))
         size *= 2
     # The more idle columns there are, the more of them help a little by luck.
     tolerance = TOLERANCE * max(len(ranked) / VERY_WIDE, 1)

@@ -51,7 +51,7 @@ class Distribution:
             strict=True,
         )
         shapes, errors = _with_shapes(evidence, unseen, errors, np.transpose(levels), rng)
-        reach = Reach.fit(evidence.problem, evidence.ensemble, _typical_error(unseen, scale))
+        reach = Reach.fit(evidence.problem, evidence.ensemble, typical_error(unseen, scale))
         fitted = cls(errors, shapes, reach, len(evidence.out_of_bag.rows))
         validation, examples = evidence.validation, evidence.problem.judged
         if validation and len(validation.rows) >= ENOUGH_ROWS:
@@ -66,7 +66,7 @@ class Distribution:
         found = self._errors_of(unseen, rng)
         is_error = unseen.y != [errors.support.mass for errors in self.errors]
         growth = _best_growth(found, is_error, horizons)
-        found /= _stretches(growth, horizons)[:, None]
+        found /= stretches_at(growth, horizons)[:, None]
         if origins is not None:
             # A backtest ran high or low as a whole. The future is as likely to do the opposite.
             mirrored, errors = found.copy(), np.ma.array(found, mask=~is_error)
@@ -90,7 +90,7 @@ class Distribution:
     ) -> Self:
         """With the lines and the corrections of these rows, whose errors are `found`."""
         errors = []
-        for j, probabilities in enumerate(self._probabilities(inputs, sparse, unseen.predictions)):
+        for j, probabilities in enumerate(self.probabilities(inputs, sparse, unseen.predictions)):
             rows = unseen.output(j)
             own = self.errors[j].with_line_of(rows, found[:, j])
             errors.append(own.corrected(rows, own.line.levels_of(found[:, j]), probabilities, rng))
@@ -108,7 +108,7 @@ class Distribution:
             and self.reach.suits(layout)
         )
 
-    def _probabilities(
+    def probabilities(
         self, inputs: Singles, sparse: csr_array | None, predictions: Floats
     ) -> list[Floats]:
         """For each output, (rows, outcomes)."""
@@ -138,13 +138,15 @@ class Distribution:
         """(rows, outputs, levels). `horizons` are for rows outside the training period."""
         predictions, scores = scale.apply(outputs), ndtri(levels)
         doubts = self.reach.distances(inputs)[:, None] * (DOUBT * scale.rise(predictions))
-        stretches = np.ones(len(inputs)) if horizons is None else _stretches(self.growth, horizons)
+        stretches = (
+            np.ones(len(inputs)) if horizons is None else stretches_at(self.growth, horizons)
+        )
         out = np.empty((*predictions.shape, len(levels)))
         n_shared = len(self.errors) // len(self._inverses)
         for start in range(0, len(inputs), BLOCK_ROWS):
             rows = slice(start, start + BLOCK_ROWS)
             entries = None if sparse is None else sparse[rows]
-            shapes = self._probabilities(inputs[rows], entries, predictions[rows])
+            shapes = self.probabilities(inputs[rows], entries, predictions[rows])
             for j, inverses in enumerate(self._inverses):
                 own = slice(j, j + n_shared)
                 inverses.fill(
@@ -160,7 +162,7 @@ class Distribution:
         return [Inverses([errors]) for errors in self.errors]
 
 
-def _stretches(growth: float, horizons: Floats) -> Floats:
+def stretches_at(growth: float, horizons: Floats) -> Floats:
     return np.sqrt(1 + growth * horizons)
 
 
@@ -169,7 +171,7 @@ def _best_growth(errors: Floats, is_error: NDArray[np.bool_], horizons: Floats) 
     sizes = np.minimum(abs(errors), np.quantile(abs(errors), 0.99, axis=0)) * is_error
 
     def cost(growth: float) -> float:
-        stretches = _stretches(growth, horizons)
+        stretches = stretches_at(growth, horizons)
         totals = (sizes / stretches[:, None]).sum(axis=0) + 1e-300
         return is_error.sum(axis=0) @ np.log(totals) + (np.log(stretches) @ is_error).sum()
 
@@ -184,7 +186,7 @@ def _some(n_rows: int, most: int, rng: np.random.Generator) -> NDArray[np.intp] 
     return slice(None) if n_rows <= most else np.sort(rng.choice(n_rows, most, replace=False))
 
 
-def _typical_error(unseen: Unseen, scale: NumberCalibration) -> float:
+def typical_error(unseen: Unseen, scale: NumberCalibration) -> float:
     """In the units of the ensemble's outputs, where no target counts as more than 1."""
     some = unseen.take(slice(None, None, 1 + unseen.y.size // 1000))
     with np.errstate(over="ignore"):

@@ -19,7 +19,7 @@ from vmse._table._columns import (
     NumberedColumn,
     UnusedColumn,
 )
-from vmse._table._columns._calendar import _supported
+from vmse._table._columns._calendar import supported_cycles
 from vmse._table._columns._categories import FEW_ROWS, IDENTIFIER_SHARE, MAX_LEVELS
 from vmse._table._columns._choice import choose_column, is_open, measure_of_levels
 from vmse._table._columns._spellings import Key, loose_key, tidy_key
@@ -193,7 +193,7 @@ def rescale(
                 if isinstance(kind, CalendarColumn)
                 else CalendarColumn(kind.zone, kind.day_first)
             )
-            if added := tuple(name for name in _supported(days) if name not in own.cycles):
+            if added := tuple(name for name in supported_cycles(days) if name not in own.cycles):
                 kinds[j] = replace(own, cycles=own.cycles + added)
     encoder = with_kinds(encoder, kinds)
     scales, numbers, own_numbers = encoder.scales, sample.reading(encoder), cells.reading(encoder)

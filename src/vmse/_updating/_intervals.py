@@ -7,7 +7,7 @@ import numpy as np
 
 from vmse._networks import Examples, Floats
 from vmse._uncertainty import Distribution, Evidence, Unseen
-from vmse._uncertainty._distribution import _stretches, _typical_error
+from vmse._uncertainty._distribution import stretches_at, typical_error
 from vmse._uncertainty._errors import Errors
 from vmse._uncertainty._line import Line
 from vmse._uncertainty._reach import Reach
@@ -44,7 +44,7 @@ def next_distribution(
         rows = step.with_entries(Examples.of(np.vstack([step.past.inputs, step.examples.inputs])))
         problem, error = (
             replace(evidence.problem, training=rows),
-            _typical_error(unseen, calibration),
+            typical_error(unseen, calibration),
         )
         new = replace(new, reach=Reach.fit(problem, evidence.ensemble, error))
     return new
@@ -117,11 +117,11 @@ def _corrected(step: Step, old: Distribution, unseen: Unseen) -> Distribution:
     horizons = abs(forecast.clock.horizons(step.before.inputs)) if forecast else np.zeros(1)
     held = hold(forecast, step.before)
     for j, probabilities in enumerate(
-        old._probabilities(held.inputs, held.sparse, unseen.predictions)
+        old.probabilities(held.inputs, held.sparse, unseen.predictions)
     ):
         own, rows = old.errors[j], unseen.output(j)
         own = replace(own, support=_widened(own.support, rows.y))
-        found = own.errors_of(rows, rng) / _stretches(old.growth, horizons)
+        found = own.errors_of(rows, rng) / stretches_at(old.growth, horizons)
         usual, weights = np.abs(own.line.at(MIDDLES)).mean() + 1e-300, rows.weights
         counted = weights * (rows.y != own.support.mass)
         excess = np.minimum(abs(found) / usual, LARGEST_ERROR) - 1

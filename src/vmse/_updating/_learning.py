@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from vmse._networks import Examples, Floats, Networks, Singles
-from vmse._out_of_bag import average, guess
 from vmse._parallel import Job, Poll
 from vmse._sgd import Members, Rule, draw_seeds, train_round
 from vmse._training._basis import rebase
 from vmse._training._focus import LARGEST_BOOST, Terms
 from vmse._training._folds import LEAST_FOLDS, draw_folds
 from vmse._training._judge import Judge
+from vmse._training._left_out import left_out_outputs
 from vmse._training._network_learner import NetworkRecipe, _rule
 from vmse._training._network_round import DIVERGED_WEIGHT, vmse_brackets
 from vmse._training._protocols import RecipeReport
@@ -155,8 +155,7 @@ class Pupil:
         batch, loss = self._lesson.batch, self._problem.loss
         if not self._lesson.is_judged:
             return np.nan, None
-        guesses = guess(networks, batch, self.counts == 0)
-        outputs = loss.unlink(average(guesses, (batch.n_rows, loss.n_outputs), np.float32))
+        outputs = left_out_outputs(networks, loss, batch, self.counts == 0)
         judge = Judge(loss, batch, [outputs])
         return judge.best_factors(np.ones(1), (loss.least_scale, 1))[1], outputs
 

@@ -58,7 +58,7 @@ class CalendarColumn(DateColumn):
             offsets = own._own_offsets(table, column, MISSING_WORDS, instants)
             own = replace(own, has_many_zones=bool(offsets[rows].any()))
         days = own._local_days(table, column, MISSING_WORDS, instants)[rows]
-        cycles = _supported(np.unique(days[np.isfinite(instants[rows])]))
+        cycles = supported_cycles(np.unique(days[np.isfinite(instants[rows])]))
         return replace(own, cycles=cycles) if cycles else dates
 
     @property
@@ -89,7 +89,7 @@ class CalendarColumn(DateColumn):
         if self.has_many_zones:
             offsets = self._own_offsets(table, column, missing_words, instants)
         else:
-            offsets = _offsets(self.tzinfo, instants)
+            offsets = zone_offsets(self.tzinfo, instants)
         return np.where(np.isnan(instants), 0, instants + offsets) / DAY
 
     def _own_offsets(
@@ -97,7 +97,7 @@ class CalendarColumn(DateColumn):
     ) -> Floats:
         dtype = table.container.dtypes[column]
         if hasattr(dtype, "time_zone"):
-            return _offsets(DateColumn(zone_name(dtype.time_zone)).tzinfo, instants)
+            return zone_offsets(DateColumn(zone_name(dtype.time_zone)).tzinfo, instants)
         values, places = table.distinct(column)
 
         def offset(value: Any) -> float:
@@ -109,7 +109,7 @@ class CalendarColumn(DateColumn):
         return table.remember(key, lambda: np.array([offset(tidy(v)) for v in values]))[places]
 
 
-def _offsets(zone: dt.tzinfo | None, instants: Floats) -> Floats:
+def zone_offsets(zone: dt.tzinfo | None, instants: Floats) -> Floats:
     """How far the zone's clocks are ahead of UTC. It is asked about days, not about every row."""
     fixed = dt.timedelta() if zone is None else zone.utcoffset(None)
     if fixed is not None:
@@ -130,7 +130,7 @@ def _offsets(zone: dt.tzinfo | None, instants: Floats) -> Floats:
     return offsets
 
 
-def _supported(days: Floats) -> tuple[str, ...]:
+def supported_cycles(days: Floats) -> tuple[str, ...]:
     """The cycles that these distinct, sorted days go round, in steps short enough to show them."""
     if len(days) < LEAST_DATES:
         return ()

@@ -82,7 +82,7 @@ class CategoricalColumn(Column):
         return {exact_key(level): row for row, level in enumerate(self.levels, start=1)}
 
     @cached_property
-    def _near_rows(self) -> tuple[dict[Key, int], dict[Key, list[int]]]:
+    def near_rows(self) -> tuple[dict[Key, int], dict[Key, list[int]]]:
         """By tidy key, and by loose key with the commonest level first."""
         tidied: dict[Key, int] = {}
         loose: dict[Key, list[int]] = {}
@@ -94,7 +94,7 @@ class CategoricalColumn(Column):
     @cached_property
     def _merged_by_csv(self) -> dict[int, list[Any]]:
         """For the rows of levels such as "01" and "1", all the levels that spell that number."""
-        groups = (rows for key, rows in self._near_rows[1].items() if key and len(rows) > 1)
+        groups = (rows for key, rows in self.near_rows[1].items() if key and len(rows) > 1)
         spelled = ({row: self.levels[row - 1] for row in rows} for rows in groups)
         return {
             row: list(levels.values())
@@ -110,7 +110,7 @@ class CategoricalColumn(Column):
     def row_of(self, value: Any) -> int:
         if row := self._exact_rows.get(exact_key(value)):
             return row
-        tidied, loose = self._near_rows
+        tidied, loose = self.near_rows
         key = tidy_key(value)
         return tidied.get(key) or loose.get(loose_key(key, self.missing_words), [0])[0]
 
