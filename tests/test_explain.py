@@ -173,6 +173,12 @@ def test_a_design_is_exact_for_pairs_and_unbiased_for_any_game(design):
     assert_allclose(by_size[1:], 1, atol=1e-5)
 
 
+@pytest.mark.parametrize(("n_columns", "n_pairs", "most"), [(8, 128, 1), (20, 384, 4.5)])
+def test_a_designs_coalitions_differ_little_from_one_to_the_next(n_columns, n_pairs, most):
+    held = regression(n_columns, n_pairs).holds(np.arange(n_columns))
+    assert np.diff(held, axis=0).sum(axis=1).mean() <= most
+
+
 def test_the_default_background_has_each_columns_distribution_and_no_row(regressor):
     fitted = regressor._model
     inputs = fitted.encode(Table(X)).inputs

@@ -83,14 +83,16 @@ def regression(n_columns: int, n_pairs: int) -> Design:
     if n_pairs >= 2 ** (n_columns - 1):
         return complete(n_columns)
     with one_blas_thread():
-        coalitions = np.vstack([np.ones(n_columns), _choose_coalitions(n_columns, n_pairs - 1)])
+        chosen = np.vstack([np.ones(n_columns), _choose_coalitions(n_columns, n_pairs - 1)])
+        coalitions = _in_small_steps(chosen)
         return _in_tiles(coalitions, _fit_weights(coalitions))
 
 
 @lru_cache(4)
 def complete(n_columns: int) -> Design:
     """Every coalition, with its weight in Shapley's formula."""
-    coalitions = np.arange(2 ** (n_columns - 1))[:, None] >> np.arange(n_columns) & 1
+    counts = np.arange(2 ** (n_columns - 1))[:, None]
+    coalitions = (counts ^ counts >> 1) >> np.arange(n_columns) & 1  # Gray's code: steps of one.
     n_others = coalitions.sum(axis=1, keepdims=True) - coalitions
     return _in_tiles(coalitions, (2 * coalitions - 1) * beta(n_others + 1, n_columns - n_others))
 
@@ -101,6 +103,16 @@ def _in_tiles(coalitions: NDArray[Any], weights: Floats) -> Design:
     both = np.pad([coalitions, weights], ((0, 0), (0, -n_pairs % TILE), (0, 0)))
     tiles = both.reshape(2, -1, TILE, n_columns).swapaxes(2, 3).astype(np.float32, order="C")
     return Design(n_columns, np.zeros(tiles.shape[1], np.int32), tiles[0], tiles[1])
+
+
+def _in_small_steps(coalitions: Floats) -> Floats:
+    """After each comes the nearest that is left. A smoother pays for each column that changes."""
+    signs, order = 2 * coalitions - 1, [0]
+    likeness = signs @ signs.T
+    while len(order) < len(signs):
+        likeness[:, order[-1]] = -np.inf
+        order.append(int(likeness[order[-1]].argmax()))
+    return coalitions[order]
 
 
 def _choose_coalitions(n_columns: int, n_pairs: int) -> Floats:

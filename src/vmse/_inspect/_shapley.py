@@ -124,9 +124,10 @@ class Shapley:
             cuts = spreads / self._costs**0.5 * (spreads @ self._costs**0.5)
             return np.array([shared.work_for(cuts[0]), own.work_for(cuts[1])])
 
-        # Where the members apart are not much better, less of the control is less work.
-        full = np.sum(errors * misses, axes) / (np.sum(misses**2, axes) + 1e-20)
-        plans = ((unit * share * full, works_for(share * full)) for share in (1, 0.8, 0.5, 0))
+        # This factor is best as things stand. If more work is due, less of it may save some.
+        noise = np.sum(misses**2 + own.noise[:, 0] ** 2, axes) + 1e-20
+        best = np.sum(errors * misses, axes) / noise
+        plans = ((unit * share * best, works_for(share * best)) for share in (1, 0.7, 0))
         return min(plans, key=lambda plan: self._cost(plan[1]))
 
     def _blocks(
