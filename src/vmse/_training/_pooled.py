@@ -30,6 +30,10 @@ class LogPooled:
     def cost(self) -> int:
         return self.networks.cost
 
+    @property
+    def is_precise(self) -> bool:
+        return False
+
     def suits(self, layout: RowLayout, n_outputs: int, link: str) -> bool:
         own = self.networks.architecture.output
         return link == "identity" != own and self.networks.suits(layout, n_outputs, own)
