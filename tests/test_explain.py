@@ -23,6 +23,7 @@ import vmse
 from vmse._inspect import _shapley
 from vmse._inspect._designs import least_design, regression, walk
 from vmse._inspect._mixtures import Mixtures
+from vmse._inspect._tally import Tally
 from vmse._networks import Examples
 from vmse._table._reader import Table
 from vmse._training._features import Smoother
@@ -348,3 +349,15 @@ def test_a_smoother_is_sampled_as_closely_as_networks():
     exact = exact_values(model, points[:1], points[1:21])
     found = model.explain(points[:1], points[1:21]).values[0]
     assert np.linalg.norm(found - exact) < 0.03 * np.linalg.norm(exact)
+
+
+def test_refining_walks_does_not_lose_their_rare_large_credits():
+    own = np.random.default_rng(5)
+
+    def sample(starts, design, stage):
+        credits = np.zeros((len(starts), 1, 60, 1))
+        credits[own.random(len(starts)) < 0.1, 0, :2, 0] = 10, -10
+        yield credits
+
+    tally = Tally(sample, np.arange(4000), walk(60), share_unit=True)
+    assert tally.refine(tally.work_for(3))[0, 0, 0] == pytest.approx(1, abs=0.1)

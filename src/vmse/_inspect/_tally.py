@@ -19,7 +19,10 @@ Sampler = Callable[[Starts, Design, int], Iterator[Floats]]
 
 TINY = np.finfo(float).tiny
 TWINS = 16  # This many starts are tried again, to measure the first round's error.
-LEAST_SIZE = 0.1  # Of the mean. Small credits may only have missed a rare coalition.
+LEAST_SIZE, LEAST_SUM = (
+    0.1,
+    1.0,
+)  # Of the mean. Small credits may only have missed a rare coalition.
 GROWTHS = np.array([1, 2, 3, 4, 6, 8, 12])  # Of a design, over the least. Further work repeats it.
 GROWTH_POWER = 1.35  # A design k times as large has k to this power less variance.
 N_STAGES = 2 + len(GROWTHS)
@@ -38,9 +41,12 @@ class Tally:
         self._power = GROWTH_POWER if least.n_columns <= MOST_FITTED_COLUMNS else 1
         self._credits = np.concatenate(list(sample(starts, least, 0)))
         self._worths = np.ones(len(starts))
-        sizes = np.abs(self._credits[:, 0]).sum(axis=1)
+        # A walk's credits are largely noise. To redo the large ones would keep those that fell
+        # short, and so bias the mean. Their sum is exact, but tells less.
+        first, is_walk = self._credits[:, 0], self._power == 1
+        sizes = np.abs(first.sum(axis=1)) if is_walk else np.abs(first).sum(axis=1)
         sizes /= sizes.mean(axis=None if share_unit else 0) + TINY
-        doubts = (sizes.mean(axis=1) + LEAST_SIZE) ** 2
+        doubts = (sizes.mean(axis=1) + (LEAST_SUM if is_walk else LEAST_SIZE)) ** 2
         doubts /= doubts.sum()
         # The worths that match a round's variance for the least work.
         self._needs = doubts ** (self._power / (1 + self._power))
