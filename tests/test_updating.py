@@ -216,6 +216,7 @@ def test_levels_are_learned_one_row_at_a_time():
     assert_allclose(model.predict(pd.DataFrame({"town": ["a", "b"]})), [100, 110], atol=1)
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("spell", [str, "${:,}".format, lambda n: f"{n // 100}:{n % 100 // 2:02}"])
 def test_text_of_measurements_is_learned_though_it_comes_row_by_row(spell):
     amounts = np.random.default_rng(0).integers(2400, size=400)

@@ -222,10 +222,8 @@ class VMSERegressor(RegressorMixin, TableEstimator):
         deadline = self._deadline()
         table = read_batch(self, X, y)
         values = read_numbers("y", y, table)
-        targets, weights = (
-            values.reshape(len(values), -1),
-            read_own_weights(sample_weight, len(values)),
-        )
+        targets = values.reshape(len(values), -1)
+        weights = read_own_weights(sample_weight, len(values))
         shape = getattr(self, "oob_prediction_", values).shape[1:]
         if targets.shape[1:] != (shape or (1,)):
             raise ValueError(

@@ -126,11 +126,8 @@ def _scale(numbers: Value, scales: Scales) -> list[Value]:
     ranked, scored, flagged = scales.parts
     parts = []
     if len(ranked):
-        values, knots, ranks = (
-            filled.take(ranked, 1),
-            scales.knots[ranked].T,
-            scales.ranks[ranked].T,
-        )
+        values = filled.take(ranked, 1)
+        knots, ranks = scales.knots[ranked].T, scales.ranks[ranked].T
         at = count_below(knots[1:-1], values)
         gaps = np.diff(0.5 * knots, axis=0)
         gap = pick(np.where(gaps > 0, gaps, 1), at)

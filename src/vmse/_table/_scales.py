@@ -17,6 +17,7 @@ from vmse._table._reader import Selection
 from vmse._table._scaling import KNOTS, scale_columns
 from vmse._wild import FEW, tame_range
 
+ARRAYS = ("moments", "knots", "ranks", "has_missing", "levels")  # With a row for each column.
 HAT_LEVELS = 10
 SOFT_LIMIT = 8.0
 WIDEST_SCORE = 20.0
@@ -44,9 +45,7 @@ class Scales:
 
     def __post_init__(self) -> None:
         n = len(self)
-        shapes = [
-            a.shape for a in (self.moments, self.knots, self.ranks, self.has_missing, self.levels)
-        ]
+        shapes = [getattr(self, name).shape for name in ARRAYS]
         if (
             shapes != [(n, 6), (n, KNOTS), (n, KNOTS), (n,), (n,)]
             or not all(np.isfinite(a).all() for a in (self.moments, self.knots))
@@ -84,8 +83,17 @@ class Scales:
     def take(self, columns: Sequence[int] | NDArray[np.intp]) -> Self:
         """The scales of these columns alone."""
         columns = np.asarray(columns, np.intp)
-        arrays = ("moments", "knots", "ranks", "has_missing", "levels")
-        return replace(self, **{name: getattr(self, name)[columns] for name in arrays})
+        return replace(self, **{name: getattr(self, name)[columns] for name in ARRAYS})
+
+    def put(self, columns: NDArray[np.intp], others: Self) -> Self:
+        """With the scales of `others` for these columns."""
+        arrays = {name: getattr(self, name).copy() for name in ARRAYS}
+        for name, array in arrays.items():
+            array[columns] = getattr(others, name)
+        return replace(self, **arrays)
+
+    def equals(self, other: Self) -> bool:
+        return all(np.array_equal(getattr(self, name), getattr(other, name)) for name in ARRAYS)
 
     @cached_property
     def parts(self) -> tuple[NDArray[np.intp], ...]:

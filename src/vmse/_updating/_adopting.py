@@ -113,22 +113,21 @@ def adopt(
             members = _forecasters(model, members)
             trend = faded(forecast.clock.horizons(examples.inputs)).mean() * forecast.trends
             offsets = offsets + gains * (forecast.offsets + trend)
-    tail = model.ensemble.tail
+    tail, ones = model.ensemble.tail, np.ones_like(gains)
     if targets.kind == "numbers":  # The members take in the calibration.
-        tail = tail and tail_times(tail, gains)
-        members, gains = _scaled(members, gains), np.ones_like(gains)
-    if isinstance(model.calibration, ClassCalibration):
+        members, tail = _scaled(members, gains), tail and tail_times(tail, gains)
+    elif targets.kind == "classes":
         members = _for_all_classes(members, model.calibration.is_trained, loss)
         members = [own._replace(factor=own.factor * gains[0]) for own in members]
-        gains = np.ones_like(gains)
 
-    team, blend = Team.of(members, gains, offsets, loss)
+    is_taken_in = targets.kind in ("numbers", "classes")
+    team, blend = Team.of(members, ones if is_taken_in else gains, offsets, loss)
     teams, refits = [team], []
     for refit in model.ensemble.refits:
-        own_gains = _gains_and_offsets(model.calibration, targets, loss)[0][refit.outputs]
-        own = _scaled(_members(refit.blend, []), own_gains)
+        outputs = refit.outputs
+        own = _scaled(_members(refit.blend, []), gains[outputs])
         own_team, own_blend = Team.of(
-            own, np.ones_like(own_gains), 0 * own_gains, loss.for_outputs(refit.outputs)
+            own, ones[outputs], 0 * ones[outputs], loss.for_outputs(outputs)
         )
         teams.append(own_team)
         refits.append(replace(refit, blend=own_blend))
@@ -199,9 +198,8 @@ def _gains_and_offsets(calibration: Any, targets: Targets, loss: Loss) -> tuple[
         return calibration.slope, calibration.offset + np.log(calibration.unit / targets.means)
     if isinstance(calibration, LabelCalibration):
         offsets = calibration.offsets - (1 - calibration.powers) * loss.baseline
-        return np.where(calibration.powers, calibration.powers, 1), offsets * (
-            calibration.powers > 0
-        )
+        is_trained = calibration.powers > 0
+        return np.where(is_trained, calibration.powers, 1), offsets * is_trained
     if isinstance(calibration, ClassCalibration):
         offsets, is_trained = np.zeros(loss.n_outputs), calibration.is_trained
         own = calibration.offsets - (1 - calibration.power) * loss.baseline[is_trained]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 from zlib import crc32
 
@@ -31,8 +31,6 @@ from vmse._updating._sketch import Sketch, local_days
 N_SLOTS = 2**14  # For the checksums of rare levels. A later one takes an earlier one's place.
 COUNT_BITS = 3
 SETTLED_ROWS = 256  # Scales from so many rows are kept.
-NO_LEVELS = CategoricalColumn((None,), MISSING_WORDS, 0.5)
-SCALE_ARRAYS = [field.name for field in fields(Scales) if field.name != "soft_limit"]
 
 
 def with_kinds(encoder: Encoder, kinds: dict[int, Column]) -> Encoder:
@@ -49,7 +47,7 @@ def with_kinds(encoder: Encoder, kinds: dict[int, Column]) -> Encoder:
     grown = replace(encoder, reader=new, scales=_idle(len(new.sources), encoder.scales))
     origins = np.array([old.get(key, -1) for key in number_keys(grown)])
     kept = np.flatnonzero(origins >= 0)
-    return replace(grown, scales=_with_rows(grown.scales, kept, encoder.scales.take(origins[kept])))
+    return replace(grown, scales=grown.scales.put(kept, encoder.scales.take(origins[kept])))
 
 
 def number_keys(encoder: Encoder) -> list[tuple[int, str, int]]:
@@ -64,13 +62,6 @@ def number_keys(encoder: Encoder) -> list[tuple[int, str, int]]:
 def _idle(n_numbers: int, like: Scales) -> Scales:
     one = Scales.fit(np.zeros((1, 1)), slice(None))
     return replace(one.take(np.zeros(n_numbers, np.intp)), soft_limit=like.soft_limit)
-
-
-def _with_rows(scales: Scales, numbers: NDArray[np.intp], rows: Scales) -> Scales:
-    arrays = {name: getattr(scales, name).copy() for name in SCALE_ARRAYS}
-    for name, array in arrays.items():
-        array[numbers] = getattr(rows, name)
-    return replace(scales, **arrays)
 
 
 def find_kinds(
@@ -122,8 +113,10 @@ def _grown(
     levels = _with_levels(known, new, column, len(rows), sightings)
     if not number or isinstance(number, DateColumn):
         return kind if levels is None else levels
-    is_same = levels is known and isinstance(kind, NumberedColumn)
-    return kind if is_same else NumberedColumn(number, levels or NO_LEVELS)
+    levels = levels or CategoricalColumn((None,), MISSING_WORDS, 1.0)
+    if isinstance(kind, NumberedColumn):
+        return kind if levels is known else replace(kind, levels=levels)
+    return NumberedColumn(number, replace(levels, rare_share=1.0))  # New values are no news.
 
 
 def _with_levels(
@@ -204,14 +197,14 @@ def rescale(
         values = np.vstack([numbers, *ends, scales.knots[:, [0, -1]].T])[:, stale]
         fitted = Scales.fit(values, slice(None))
         varies = np.flatnonzero(fitted.knots[:, 0] < fitted.knots[:, -1])
-        scales = _with_rows(scales, stale[varies], fitted.take(varies))
+        scales = scales.put(stale[varies], fitted.take(varies))
     values = np.vstack([numbers, own_numbers])
     if len(woken := np.flatnonzero(is_idle & (np.fmin.reduce(values) < np.fmax.reduce(values)))):
-        scales = _with_rows(scales, woken, Scales.fit(values[:, woken], slice(None)))
+        scales = scales.put(woken, Scales.fit(values[:, woken], slice(None)))
     are_gaps = np.isnan(values)
     has_missing = encoder.scales.has_missing | are_gaps.any(axis=0) & ~are_gaps.all(axis=0)
     scales = replace(scales, has_missing=has_missing)
-    return encoder if _are_equal(scales, encoder.scales) else replace(encoder, scales=scales)
+    return encoder if scales.equals(encoder.scales) else replace(encoder, scales=scales)
 
 
 def read_alike(old: Encoder, new: Encoder) -> bool:
@@ -219,12 +212,8 @@ def read_alike(old: Encoder, new: Encoder) -> bool:
     return (
         old.sparse is new.sparse
         and all(a is b or type(a) is type(b) is UnusedColumn for a, b in pairs)
-        and _are_equal(old.scales, new.scales)
+        and old.scales.equals(new.scales)
     )
-
-
-def _are_equal(first: Scales, second: Scales) -> bool:
-    return all(np.array_equal(getattr(first, a), getattr(second, a)) for a in SCALE_ARRAYS)
 
 
 def _shares_outside(encoder: Encoder, numbers: Floats) -> Floats:

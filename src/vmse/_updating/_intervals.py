@@ -42,10 +42,8 @@ def next_distribution(
         new = moved(_corrected(step, old, unseen), step.move)
     if len(unseen.rows) and (step.move or step.is_judged or step.is_milestone):
         rows = step.with_entries(Examples.of(np.vstack([step.past.inputs, step.examples.inputs])))
-        problem, error = (
-            replace(evidence.problem, training=rows),
-            typical_error(unseen, calibration),
-        )
+        problem = replace(evidence.problem, training=rows)
+        error = typical_error(unseen, calibration)
         new = replace(new, reach=Reach.fit(problem, evidence.ensemble, error))
     return new
 
@@ -100,9 +98,8 @@ def first_distribution(targets: Targets, units: Floats, y: Floats) -> Distributi
         made_up = predictions * rng.exponential(size=shape)
     else:
         predictions = np.broadcast_to(targets.means, shape)
-        made_up = predictions + np.maximum(targets.deviations, 1e-6 * units) * rng.laplace(
-            size=shape
-        )
+        sizes = np.maximum(targets.deviations, 1e-6 * units)
+        made_up = predictions + sizes * rng.laplace(size=shape)
     plain = plain_distribution(predictions, made_up, units, 0)
     errors = (
         replace(own, support=Support(bool((column % 1 == 0).all()), np.nan, -np.inf, np.inf))

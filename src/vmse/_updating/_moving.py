@@ -75,7 +75,7 @@ class Move:
             )
         return np.concatenate(parts)
 
-    def architecture(self, old: Architecture, hat_levels: int, n_sparse: int) -> Architecture:
+    def _architecture(self, old: Architecture, hat_levels: int, n_sparse: int) -> Architecture:
         new = self.new
         return replace(
             old,
@@ -88,10 +88,8 @@ class Move:
 
     def networks(self, networks: Networks, hat_levels: int = 0, n_sparse: int = 0) -> Networks:
         """An input that is new has no effect."""
-        old, new = (
-            networks.architecture,
-            self.architecture(networks.architecture, hat_levels, n_sparse),
-        )
+        old = networks.architecture
+        new = self._architecture(old, hat_levels, n_sparse)
         (first, *coefs), (bias, *intercepts) = networks.coefs, networks.intercepts
         sources = np.full(new.n_input_rows, -1)
         for place in np.flatnonzero(self.origins[: new.n_dense] >= 0).tolist():

@@ -42,10 +42,8 @@ def draw_stand_ins(
     if n_rows < LEAST_DRAWN:  # So few repeat none, and are not worth the grouping.
         return inputs[rng.integers(len(inputs), size=n_rows)]
     inputs = inputs[rng.permutation(len(inputs))[:MOST_ROWS]]
-    points, columns = (
-        as_points(inputs, layout, relevance),
-        np.unique(layout.sources, return_inverse=True)[1],
-    )
+    points = as_points(inputs, layout, relevance)
+    columns = np.unique(layout.sources, return_inverse=True)[1]
     ranked = layout.numbers[: len(layout.hat_levels)][layout.hat_levels >= FINE_HAT_LEVELS]
     fine = np.flatnonzero(np.isin(layout.numbers, ranked) & (layout.noise_scales > 0))
     numbers, groups = inputs[:, fine], group_rows(points, rng)

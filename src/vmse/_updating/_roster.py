@@ -52,10 +52,8 @@ class Roster:
         recipe, old = self.recipe(member), member.networks.architecture
         hat_levels = recipe.hat_levels if recipe.name == _name(member) else 0
         n_sparse = recipe.sparse.count_inputs(move.new, old.layer_sizes[0])
-        networks, sizes = (
-            move.networks(member.networks, hat_levels, n_sparse),
-            old.hidden_layer_sizes,
-        )
+        networks = move.networks(member.networks, hat_levels, n_sparse)
+        sizes = old.hidden_layer_sizes
         if not widens:
             return networks
         if len(sizes) == len(recipe.hidden_layer_sizes):

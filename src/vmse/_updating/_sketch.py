@@ -76,10 +76,8 @@ class Sketch:
         cells, layout, scales = cls.blank(columns), encoder.layout, encoder.scales
         for j, number in zip(*np.unique(encoder.reader.sources, return_index=True), strict=True):
             own = summary[rng.integers(len(summary), size=len(cells))]
-            knots, places = (
-                np.unique(scales.knots[number]),
-                np.flatnonzero(scales.sources == number),
-            )
+            knots = np.unique(scales.knots[number])
+            places = np.flatnonzero(scales.sources == number)
             values = np.full(len(cells), knots[0])
             if len(knots) == KNOTS:
                 values = _between(knots, rng.uniform(0, KNOTS - 1, len(cells)))

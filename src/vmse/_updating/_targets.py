@@ -65,9 +65,7 @@ class Targets:
         signs = self.signs | [(y < 0).any(axis=0), (y > 0).any(axis=0)]
         if self.kind == "numbers":
             y = self._body(y, n_rows)
-        unit = power_of_two_near(
-            np.abs([self.means, self.deviations, *y[[0]], abs(y).max(0)]).max(0)
-        )
+        unit = power_of_two_near(np.abs([self.means, self.deviations, abs(y).max(0)]).max(0))
         # Measured from one of its values, a constant y has exactly its own mean and no spread.
         origin = (self.means if share < 1 else y[0]) / unit
         y = y / unit - origin
