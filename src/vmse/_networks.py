@@ -336,6 +336,10 @@ class Networks:
         """Multiply-adds to predict one row, with an allowance for each member's overhead."""
         return len(self) * (self.architecture.cost + 500)
 
+    @property
+    def is_precise(self) -> bool:
+        return False
+
     def suits(self, layout: "RowLayout", n_outputs: int, link: str) -> bool:
         own = self.architecture
         return (

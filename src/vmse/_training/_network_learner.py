@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vmse._networks import Architecture, Examples, Floats, Networks, Singles
-from vmse._out_of_bag import Guess, average, guess
+from vmse._out_of_bag import Guess, average
 from vmse._parallel import Job, Workers
 from vmse._sgd import Counts, Members, Rule, Seeds, fan_in_limits
 from vmse._table._reader import Selection
@@ -18,6 +18,7 @@ from vmse._training._detail import detail_evidence
 from vmse._training._focus import Terms
 from vmse._training._folds import draw_counts
 from vmse._training._judge import NO_JITTER, Jitter, Judge
+from vmse._training._left_out import left_out_outputs
 from vmse._training._monotone import Ramping
 from vmse._training._network_recipe import NetworkSettings
 from vmse._training._network_round import Checkpoint, Part, advance
@@ -78,7 +79,7 @@ class NetworkLearner:
         detail = scout.detail if scout and recipe.detail_gains else None
         self.terms = Terms.of(problem, self.architecture, recipe, detail)
         bounds = self._basis.bounds(self.architecture) if self._basis else None
-        self.rule = _rule(problem, recipe, self.architecture, bounds)
+        self.rule = rule_for(problem, recipe, self.architecture, bounds)
         self.seeds = seeds[: recipe.n_estimators]
         if scout and recipe.inheritance:
             # With the scout's folds, a member inherits nothing from the rows that judge it.
@@ -230,9 +231,7 @@ class NetworkLearner:
         return self._unseen_outputs(self.problem.training.take(rows), self.counts[:, rows] == 0)
 
     def _unseen_outputs(self, examples: Examples, unseen: NDArray[np.bool_]) -> Singles:
-        guesses = guess(self.networks, examples, unseen)
-        means = average(guesses, (examples.n_rows, self.architecture.n_outputs), np.float32)
-        return self.problem.loss.unlink(means)
+        return left_out_outputs(self.networks, self.problem.loss, examples, unseen)
 
     def predictor(self) -> Networks | LogPooled:
         floor, networks = self.problem.loss.floor, merge_if_linear(self.networks)
@@ -340,7 +339,7 @@ def _packed_if_suited(
     return replace(members, pack_seed=int(members.seeds[0])), unskipped
 
 
-def _rule(
+def rule_for(
     problem: Problem, recipe: NetworkRecipe, architecture: Architecture, bounds: Singles | None
 ) -> Rule:
     layout, n_rows = problem.layout, problem.training.n_rows

@@ -19,7 +19,7 @@ from vmse._training._focus import LARGEST_BOOST, Terms
 from vmse._training._folds import LEAST_FOLDS, draw_folds
 from vmse._training._judge import Judge
 from vmse._training._left_out import left_out_outputs
-from vmse._training._network_learner import NetworkRecipe, _rule
+from vmse._training._network_learner import NetworkRecipe, rule_for
 from vmse._training._network_round import DIVERGED_WEIGHT, vmse_brackets
 from vmse._training._protocols import RecipeReport
 from vmse._training._sparse import merge_if_linear
@@ -62,7 +62,7 @@ class Pupil:
         self._start = unfold(self._basis, networks) if self._basis else networks
         architecture = self._start.architecture
         bounds = self._basis.bounds(architecture) if self._basis else None
-        self._rule = _rule(self._problem, recipe, architecture, bounds)
+        self._rule = rule_for(self._problem, recipe, architecture, bounds)
         self._terms = Terms.of(self._problem, architecture, recipe)
 
         seeds = draw_seeds(rng, len(networks))
