@@ -12,7 +12,6 @@ from vmse._networks import Examples, Floats, Singles
 from vmse._sgd import draw_seeds
 from vmse._table._layout import RowLayout
 from vmse._training._blend import Blend
-from vmse._training._features import Smoother
 from vmse._training._pacing import epoch_work
 from vmse._training._problem import Problem
 from vmse._training._protocols import RecipeReport
@@ -77,10 +76,8 @@ class Ensemble:
 
     @cached_property
     def is_precise(self) -> bool:
-        """Whether it resolves more digits than float32 inputs have."""
         blends = [self.blend, *(refit.blend for refit in self.refits)]
-        members = (predictor for blend in blends for predictor in blend.predictors)
-        return any(isinstance(member, Smoother) and member.waves.is_precise for member in members)
+        return any(predictor.is_precise for blend in blends for predictor in blend.predictors)
 
     def predict(self, examples: Examples, rows: NDArray[np.int32]) -> Floats:
         out = self.blend.predict(examples, rows)

@@ -196,6 +196,10 @@ class Smoother:
         per_feature = self.metric.n_coordinates + self.heads.shape[1] + 16
         return len(self.waves) * per_feature * (2 if self.waves.is_precise else 1)
 
+    @property
+    def is_precise(self) -> bool:
+        return self.waves.is_precise
+
     def suits(self, layout: RowLayout, n_outputs: int, link: str) -> bool:
         return self.metric.suits(layout) and (self.heads.shape[1], link) == (n_outputs, "identity")
 

@@ -46,6 +46,10 @@ class Predictor(Protocol):
     def cost(self) -> int:
         """Multiply-adds to predict one row."""
 
+    @property
+    def is_precise(self) -> bool:
+        """Whether it resolves more digits than float32 inputs have."""
+
     def suits(self, layout: RowLayout, n_outputs: int, link: str) -> bool:
         """Whether it reads such rows and gives such outputs."""
 
