@@ -89,9 +89,18 @@ def test_shares_go_by_precision_and_drop_what_adds_nothing():
     problem = make_problem()
     noises = np.random.default_rng(1).normal(size=(3, 2000, 1)) * [[[0.1]], [[0.2]], [[3]]]
     outputs = list(problem.training.targets + noises)
-    shares = choose_shares(problem, outputs, [NO_JITTER] * 3, np.full(3, 0.03))
+    shares = choose_shares(problem, outputs, [NO_JITTER] * 3, np.ones(3), np.full(3, 0.03))
     assert_allclose(shares, [0.8, 0.2, 0], atol=0.03)
     assert shares[2] == 0
+
+
+@pytest.mark.parametrize(("losses", "expected"), [([1, 1], [0.5, 0.5]), ([1, 1.1], [0.758, 0.242])])
+def test_recipes_that_the_rows_cannot_tell_apart_share_by_their_own_losses(losses, expected):
+    problem = make_problem()
+    noises = np.random.default_rng(1).normal(size=(3, 2000, 1))
+    outputs = list(0.5 * (problem.training.targets + noises[0]) + 0.005 * noises[1:])
+    shares = choose_shares(problem, outputs, [NO_JITTER] * 2, np.array(losses), np.full(2, 0.03))
+    assert_allclose(shares, expected, atol=0.02)
 
 
 def test_factors_for_classes_maximise_the_likelihood():
@@ -120,6 +129,16 @@ def test_the_judge_sees_through_jitter():
     )
     assert plain > wanted + 0.08
     assert seen == pytest.approx(wanted, abs=0.03)
+
+
+def test_a_few_spikes_do_not_pass_for_jitter():
+    problem = make_problem()
+    outputs = problem.training.targets + 0.5
+    spikes = Jitter(np.arange(500), 3.0 * (np.arange(500) < 4)[:, None])
+    _, loss = Judge(problem.loss, problem.training, [outputs], [spikes]).best_factors(
+        np.ones(1), (1, 1)
+    )
+    assert loss == pytest.approx(0.25)
 
 
 def test_refocusing_shrinks_columns_as_a_group_lasso_and_slows_idle_ones():
@@ -163,6 +182,25 @@ def test_training_keeps_its_best_checkpoint_and_stops_after_its_patience(
             learner.record([job(problem, carry_on)._replace(guesses=guesses)])
             learner.consider_stopping(np.inf)
     assert (learner.best_epoch, learner.epoch) == (best_epoch, last_epoch)
+
+
+@pytest.mark.parametrize(
+    ("errors", "shares"),
+    [
+        ([5, 4, 3.99, 3, 3, 3, 3], [1, 1, 1, 1 / 2, 1 / 2, 1 / 4, 1 / 4]),
+        ([11, 11, 11, 5], [1, 1, 1, 1]),  # Nothing is learned yet, so nothing has stalled.
+    ],
+)
+def test_a_round_that_gains_little_halves_the_rate(errors, shares):
+    problem = make_problem()
+    learner = replace(_efforts.SMOOTH, n_estimators=4).start(problem, SEEDS, 1)
+    noise, rates = np.random.default_rng(3).normal(size=(2000, 1)), []
+    for size in errors:
+        (job,) = learner.next_jobs()
+        rates.append(job.keywords["rates"][0])
+        guesses = [Guess(np.arange(2000), problem.training.targets + 0.1 * size * noise)]
+        learner.record([job(problem, carry_on)._replace(guesses=guesses)])
+    assert_allclose(np.divide(rates, rates[0]), shares)
 
 
 def test_rows_are_sampled_by_the_vmse_bracket():
@@ -244,12 +282,13 @@ def test_a_small_difference_between_like_columns_is_learned_and_not_pruned(n_idl
     assert model.score(table[2000:], target[2000:]) > 0.85
 
 
-def test_scouting_a_wide_table_of_noise_does_not_flatter_the_score():
-    own = np.random.default_rng(0)
+@pytest.mark.parametrize("seed", [0, 2, 6])  # In these, some columns look useful by luck.
+def test_scouting_a_wide_table_of_noise_does_not_flatter_the_score(seed):
+    own = np.random.default_rng(seed)
     model = vmse.VMSERegressor(random_state=0).fit(
         own.normal(size=(150, 200)), own.normal(size=150)
     )
-    assert model.oob_score_ < 0.1
+    assert model.oob_score_ < 0.06
 
 
 @pytest.mark.parametrize("sizes", [(), (1,)])

@@ -10,11 +10,15 @@ from numpy.typing import NDArray
 
 from vmse._networks import Examples, Floats
 from vmse._table._layout import RowLayout
-from vmse._training._judge import Jitter, Judge
+from vmse._training._judge import Jitter, Judge, Prior
 from vmse._training._problem import Problem
 from vmse._training._protocols import Predictor
 
 HOPELESS = 0.1
+# Like recipes differ by less than the judged rows can tell. So shares lean towards those that
+# follow from each recipe's own loss, to this power, and the more firmly the more recipes there are.
+PRIOR_POWER, PRIOR_ROWS = -12, 25
+NEGLIGIBLE_LOSS = 0.01  # Of the baseline's. Below it, the boldest recipe would lead by far.
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,13 +70,21 @@ class Blend:
 
 
 def choose_shares(
-    problem: Problem, outputs: Sequence[NDArray[Any]], jitters: Sequence[Jitter], least: Floats
+    problem: Problem,
+    outputs: Sequence[NDArray[Any]],
+    jitters: Sequence[Jitter],
+    losses: Floats,
+    least: Floats,
 ) -> Floats:
     """Shares that sum to 1. A recipe gets at least its entry in `least`, or else nothing."""
     shares, kept, factors = np.zeros(len(outputs)), list(range(len(outputs))), None
+    losses = losses + NEGLIGIBLE_LOSS * problem.loss.baseline_loss
     while len(kept) > 1:
         own = [outputs[k] for k in kept], [jitters[k] for k in kept]
-        factors = Judge(problem.loss, problem.judged, *own).best_factors(factors)[0] + 1e-9
+        proportions = (losses[kept] / losses[kept].min()) ** PRIOR_POWER
+        prior = Prior(proportions, PRIOR_ROWS * len(outputs))
+        factors = Judge(problem.loss, problem.judged, *own).best_factors(factors, prior=prior)[0]
+        factors = factors + 1e-9
         margins = factors / factors.sum() / least[kept]
         if margins.min() >= 1:
             shares[kept] = factors / factors.sum()

@@ -14,8 +14,9 @@ from scipy.optimize import nnls
 from vmse._losses import Loss
 from vmse._networks import Examples, Floats
 
-PRIOR_ROWS = 20  # The pull towards equal factors, in rows' worth of evidence.
+EVEN_ROWS = 20  # Without a prior, the pull towards equal factors.
 MOST_STEPS, LEAST_STEP = 8, 0.02
+SPIKES = 5
 MOST_CELLS = 200_000
 MOST_JITTER = 0.6  # Of a loss, or of a recipe's variance about the baseline.
 
@@ -28,6 +29,18 @@ class Jitter(NamedTuple):
 
 
 NO_JITTER = Jitter(np.empty(0, np.intp), np.empty((0, 1)))
+
+
+class Prior(NamedTuple):
+    """The proportions that factors are pulled towards, with so many rows' worth of evidence."""
+
+    proportions: Floats
+    n_rows: float
+
+    @property
+    def precision(self) -> Floats:
+        departures = np.eye(len(self.proportions)) - self.proportions / self.proportions.sum()
+        return self.n_rows * departures @ departures.T
 
 
 class Judge:
@@ -60,12 +73,15 @@ class Judge:
         ]
 
     def best_factors(
-        self, start: Floats | None = None, range_alone: tuple[float, float] = (0, np.inf)
+        self,
+        start: Floats | None = None,
+        range_alone: tuple[float, float] = (0, np.inf),
+        prior: Prior | None = None,
     ) -> tuple[Floats, float]:
         """The factors that lose least, and their loss. None is negative."""
         n, loss = len(self._changes), self._loss
         factors = min(np.eye(n), key=lambda alone: self._at(alone)[1]) if start is None else start
-        unevenness = (np.eye(n) - 1 / n) * PRIOR_ROWS / len(self._weights)
+        precision = (prior or Prior(np.ones(n), EVEN_ROWS)).precision / len(self._weights)
         blended, value, jitters = self._at(factors)
         for _ in range(MOST_STEPS * (range_alone[0] < range_alone[1])):
             whitened = loss.whiten(blended, self._changes) * np.sqrt(self._weights)[:, None]
@@ -73,11 +89,11 @@ class Judge:
             curvature = whitened @ whitened.T
             jitters = np.minimum(jitters, MOST_JITTER * curvature.diagonal())
             errors = loss.residuals(blended, self._targets) * self._weights[:, None]
-            pull = value * unevenness
+            pull = value * precision
             slopes = (
                 self._changes.reshape(n, -1) @ errors.ravel() + (pull - np.diag(jitters)) @ factors
             )
-            step = _newton_step(curvature + pull - np.diag(jitters), slopes, factors, range_alone)
+            step = newton_step(curvature + pull - np.diag(jitters), slopes, factors, range_alone)
             if not step.any():
                 break
             before = value + factors @ pull @ factors
@@ -100,12 +116,15 @@ class Judge:
         for k, (rows, sample) in enumerate(self._jitters):
             if len(rows):
                 squares = np.square(loss.whiten(blended[rows], sample)).sum(axis=1)
-                jitters[k] = np.average(np.minimum(squares, loss.clip**2), 0, self._weights[rows])
+                # Or a member's spike near a wild target would pass for much jitter in all rows.
+                place = -1 - min(SPIKES, len(rows) // 20)
+                most = min(np.partition(squares, place)[place], loss.clip**2)
+                jitters[k] = np.average(np.minimum(squares, most), 0, self._weights[rows])
         saved = min(loss.cost_of_variance * jitters @ factors**2, MOST_JITTER * value)
         return blended, float(value - saved), jitters
 
 
-def _newton_step(
+def newton_step(
     curvature: Floats, slopes: Floats, factors: Floats, range_alone: tuple[float, float]
 ) -> Floats:
     """Posed as least squares, which keeps its digits when the errors are tiny."""

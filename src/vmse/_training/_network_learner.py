@@ -33,6 +33,9 @@ from vmse._training._whitening import Whitening
 
 GROWTH = 0.4  # An early round is this share of the epochs before it.
 LEAST_GAIN = 1e-3  # A smaller relative fall in the loss does not renew the patience.
+# A round that gains less than this share of the loss halves the rate, down to a quarter.
+BRISK_GAIN, LEAST_RATE_SHARE = 0.01, 0.25
+UNLEARNED = 0.98  # Of the baseline's loss.
 PLATEAU_EPOCHS, PLATEAU_STEPS = 20, 100_000  # How long to wait for the first sign of learning.
 HOPELESS = 1.15  # Times the best recipe's loss.
 DAMPED_RATE = 0.04  # Damping grows with the rate up to here; beyond, it would cancel the rate.
@@ -97,6 +100,7 @@ class NetworkLearner:
         self.epoch, self._last_epoch = 0, recipe.max_epochs
         self.history: list[tuple[int, float, float]] = []  # Epoch, judged loss, training loss.
         self.loss, self.best_epoch, self.stale = np.inf, 0, 0
+        self._rate_share = 1.0
         self.outputs: Singles  # At the best checkpoint, for the judged rows.
         self.networks: Networks
         self.jitter, self._scale = NO_JITTER, np.ones(1)
@@ -145,7 +149,7 @@ class NetworkLearner:
             self.parts = []
 
     def next_jobs(self) -> list[Job]:
-        rate = self.recipe.learning_rate * self.problem.loss.rate_factor
+        rate = self._rate_share * self.recipe.learning_rate * self.problem.loss.rate_factor
         rates = np.full(self._round_epochs, rate)
         job = partial(advance, rule=self.rule, rates=rates, terms=self.terms, recipe=self.recipe)
         return [partial(job, part=part) for part in self.parts]
@@ -166,6 +170,11 @@ class NetworkLearner:
         errors = np.concatenate([part.members.previous_mse.sum(axis=1) for part in self.parts])
         self.history.append((self.epoch, loss, errors.mean()))
         self.stale = 0 if loss < (1 - LEAST_GAIN) * self.loss else self.stale + 1
+        has_stalled = (
+            (1 - BRISK_GAIN) * self.loss < loss < UNLEARNED * self.problem.loss.baseline_loss
+        )
+        if has_stalled and self.recipe.hidden_layer_sizes:
+            self._rate_share = max(self._rate_share / 2, LEAST_RATE_SHARE)
         if loss < self.loss:
             self.loss, self.best_epoch, self.outputs, self.jitter = (
                 loss,
@@ -214,7 +223,7 @@ class NetworkLearner:
             return False
         # Where only interactions matter, the loss stays flat for a while before it falls.
         is_early = epoch < PLATEAU_EPOCHS and epoch * self.problem.training.n_rows < PLATEAU_STEPS
-        if is_early and self.loss > 0.98 * self.problem.loss.baseline_loss:
+        if is_early and self.loss > UNLEARNED * self.problem.loss.baseline_loss:
             return True
         if self.stale >= self.recipe.patience:
             return False

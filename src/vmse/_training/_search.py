@@ -212,7 +212,8 @@ class Search:
         costs = np.array([learner.predictor().cost for learner in learners])
         least = LEAST_SHARE + COSTLY_SHARE * costs / costs.sum()
         outputs, jitters = [x.outputs for x in learners], [x.jitter for x in learners]
-        shares = choose_shares(problem, outputs, jitters, least)
+        losses = np.array([learner.loss for learner in learners])
+        shares = choose_shares(problem, outputs, jitters, losses, least)
         self.reports = tuple(x.report(s) for x, s in zip(learners, shares.tolist(), strict=True))
         kept = [learner for learner, share in zip(learners, shares, strict=True) if share]
         predictors = tuple(learner.predictor() for learner in kept)

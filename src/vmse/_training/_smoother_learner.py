@@ -96,7 +96,10 @@ class SmootherLearner:
         # Distances are measured after this mix, which the cuts and frequencies then absorb.
         mix = _whitening_mix(points, recipe.whitening)
         mixed = points @ mix[:-1, :-1]
-        self._n_tuned = points.shape[1] * (recipe.kernel == "gaussian")
+        # With as many columns as rows, luck among the columns tunes the guides' metric too.
+        n_columns = self._guides[0].terms.n_columns
+        luck = 1 if recipe.kernel == "gaussian" else min(n_columns / training.n_rows, 1)
+        self._n_tuned = luck * points.shape[1]
         self._tree = Tree(Tree.fit(mixed, depth, rng).cuts @ mix.T)
         leaves = self._tree.leaves(points)
         # Rows with equal inputs cannot be parted, so a leaf may get too many.
@@ -184,10 +187,9 @@ class SmootherLearner:
         rows = np.concatenate([self._rows[k] for k in self._solutions])
         left_out = np.concatenate([solution.left_out for solution in self._solutions.values()])
         loss, solved = self.problem.loss, self.problem.training.take(rows)
-        if self._n_tuned:
-            # Widths that were fitted to these rows flatter them, by about Akaike's penalty.
-            optimism = np.expm1(2 * min(self._n_tuned / self.problem.training.n_rows, 1))
-            left_out += optimism * (left_out - loss.departures(solved.targets))
+        # Widths that were fitted to these rows flatter them, by about Akaike's penalty.
+        optimism = np.expm1(2 * min(self._n_tuned / self.problem.training.n_rows, 1))
+        left_out += optimism * (left_out - loss.departures(solved.targets))
         if not loss.can_be_exact:
             outputs = loss.intercepts(left_out, solved) + left_out
             self._gain = float(Judge(loss, solved, [outputs]).best_factors()[0][0])
@@ -207,7 +209,8 @@ class SmootherLearner:
         else:
             self.outputs = self.oob_outputs(self.problem.judged_rows)
         self.loss = self.problem.judge(self.outputs)
-        if self._n_tuned and self.loss > TUNED_LEAD * min(guide.loss for guide in self._guides):
+        lead = TUNED_LEAD * min(guide.loss for guide in self._guides)
+        if self.recipe.kernel == "gaussian" and self.loss > lead:
             self.loss = np.inf
 
     def consider_stopping(self, best_loss: float) -> None:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from vmse._losses import Loss
 from vmse._networks import Floats, Singles
-from vmse._training._judge import _newton_step
+from vmse._training._judge import newton_step
 
 PRIOR_ROWS = 20
 NEWTON_STEPS, OFFSET_STEPS = 3, 8
@@ -47,7 +47,7 @@ class Verdict:
             errors = loss.residuals(loss.baseline + offsets + _mix(factors, changes), self._targets)
             slopes = np.einsum("mrk,rk->m", changes, errors * weights[:, None])
             curvature = self._curvature(changes, factors, offsets, weights) + past
-            step = _newton_step(curvature, slopes + past @ (factors - start), factors, (0, np.inf))
+            step = newton_step(curvature, slopes + past @ (factors - start), factors, (0, np.inf))
             factors = min((factors + length * step for length in (0, 0.1, 0.3, 1)), key=cost)
         return factors
 
