@@ -21,7 +21,7 @@ USUAL_CELLS = 64
 FINE_HAT_ROWS = 2560  # More cells than usual are for long, narrow tables.
 LEAST_EPOCH_SHARE = 0.3  # Below this share of their epochs, fewer recipes do better than many.
 MOST_PAIRS = 16
-LEAST_RECIPES = 4
+LEAST_RECIPES = 5
 SMOOTHED_OUTPUTS = 32
 STRETCH_TO_WIDEN, STRETCH_TO_ADD = 2, 6
 
@@ -34,10 +34,14 @@ ADDITIVE = NetworkRecipe("additive", (), hat_levels=5, learning_rate=0.004, max_
 DEEP = NetworkRecipe("deep", (32, 32, 32), rare_boost=0.25, category_dropout=0.08)
 WHITENED = replace(DEEP, name="whitened", basis=Whitening())
 SELECTIVE = replace(DEEP, name="selective", hat_levels=9, detail_gains=(0.3, 2), inheritance=1.0)
-NARROW = NetworkRecipe(
-    "narrow", (16, 16), learning_rate=0.015, hat_levels=7, hat_gain=1.4, hat_decay=0.5,
-    detail_gains=(0.15, 2), shrinkage=0.005, focus=1.5, screens=True, category_dropout=0.1,
+SLOW = NetworkRecipe(
+    "slow", (32, 16), "relu", max_epochs=64, learning_rate=0.008, hat_levels=8, hat_gain=1.5,
+    hat_decay=0.2, detail_gains=(0.3, 2), shrinkage=0.02, rare_boost=0.25, category_dropout=0.08,
     basis=Whitening(of_scores=True),
+)  # fmt: skip
+SHALLOW = NetworkRecipe(
+    "shallow", (64,), "relu", max_epochs=64, learning_rate=0.02, hat_levels=3, shrinkage=0, focus=0,
+    rare_boost=0.25, category_dropout=0.15,
 )  # fmt: skip
 FREE = replace(
     SELECTIVE, name="free", hidden_layer_sizes=(32, 16), learning_rate=0.03, max_epochs=96,
@@ -63,6 +67,7 @@ HELPER = replace(
 )  # fmt: skip
 EUCLIDEAN = SmootherRecipe("euclidean", "euclidean", whitening=0.4)
 RANKED = SmootherRecipe("ranked", "euclidean", 4096, power=0.4, score_share=0.0)
+FOCUSED = SmootherRecipe("focused", "euclidean", 4096, power=1.0, boldness=0)
 SKETCH = replace(EUCLIDEAN, name="sketch", n_features=1024, leaf_rows=128, most_leaves=32)
 GAUSSIAN = SmootherRecipe("gaussian", "gaussian", 4096, 2000, most_leaves=64, boldness=0)
 
@@ -77,7 +82,7 @@ class Effort(NamedTuple):
     many_rows: int  # Larger tables get half the members.
 
 
-STANDARD = [SMOOTH, WHITENED, ADDITIVE, SELECTIVE, SHARP, NARROW, FREE]
+STANDARD = [SMOOTH, WHITENED, ADDITIVE, SELECTIVE, SLOW, SHARP, FREE, SHALLOW]
 THOROUGH = [
     replace(recipe, n_estimators=18, max_epochs=recipe.max_epochs * 3 // 2)
     for recipe in (
@@ -88,19 +93,31 @@ THOROUGH = [
             focus=0.7, unit_dropout=0.08,
         ),
         replace(WHITENED, name="blurred", shrinkage=0.001, focus=0.7, sigma=0.25),
+        replace(
+            WHITENED, name="broad", hidden_layer_sizes=(128, 32), max_epochs=96, learning_rate=0.02,
+            hat_levels=5, hat_gain=0.8, shrinkage=0.001, focus=0.5, rare_boost=0.35,
+            category_dropout=0.2, unit_dropout=0.12, basis=Whitening(of_scores=True),
+        ),
+        replace(ADDITIVE, name="coarse", hat_levels=2, shrinkage=0.03, focus=1.5),
         FINE,
+        NetworkRecipe(
+            "narrow", (16, 16), learning_rate=0.015, hat_levels=7, hat_gain=1.4, hat_decay=0.5,
+            detail_gains=(0.15, 2), shrinkage=0.005, focus=1.5, screens=True, category_dropout=0.1,
+            basis=Whitening(of_scores=True),
+        ),
     )
 ]  # fmt: skip
 THOROUGH_SMOOTHERS = [
     replace(EUCLIDEAN, n_features=16_384, leaf_rows=1500, most_leaves=64),
     replace(EUCLIDEAN, name="correlated", n_features=16_384, leaf_rows=1000, whitening=0.0),
     replace(RANKED, n_features=16_384),
+    replace(FOCUSED, n_features=8192, leaf_rows=1000),
     SmootherRecipe("sparse", "sparse", leaf_rows=1000, score_share=0.0),
 ]
 EFFORTS = {
     "fast": Effort([QUICK], [SKETCH], None, 1.1e9, 32, 0, 10**12),
-    "standard": Effort(STANDARD, [EUCLIDEAN, RANKED], GAUSSIAN, 7e10, 64, 500, 110_000),
-    "thorough": Effort(THOROUGH, THOROUGH_SMOOTHERS, GAUSSIAN, 4e11, 128, 0, 110_000),
+    "standard": Effort(STANDARD, [EUCLIDEAN, RANKED, FOCUSED], GAUSSIAN, 8e10, 64, 500, 110_000),
+    "thorough": Effort(THOROUGH, THOROUGH_SMOOTHERS, GAUSSIAN, 6.5e11, 128, 0, 110_000),
 }
 
 
