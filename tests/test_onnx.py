@@ -4,6 +4,7 @@ import datetime as dt
 import sys
 from dataclasses import replace
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -435,14 +436,14 @@ def test_what_cannot_be_exported_is_named(monkeypatch):
         return vmse.VMSERegressor(**QUICK).fit(pd.DataFrame(columns), y)
 
     odd = fitted({"a": y})
-    object.__setattr__(odd._model.blend, "predictors", (print,))
+    object.__setattr__(odd._model.blend, "predictors", (SimpleNamespace(is_precise=False),))
     for model, error, message in [
         (vmse.KernelSmoother(), TypeError, r"compile\(\)"),
         (TABLE, TypeError, "got DataFrame"),
         (vmse.VMSEClassifier(), NotFittedError, "not fitted"),
         (fitted({"": y}), ValueError, "non-empty text"),
         (fitted({"id": [2**70 + n for n in range(40)]}), ValueError, "'id' holds integers beyond"),
-        (odd, ValueError, "holds a builtin_function"),
+        (odd, ValueError, "holds a SimpleNamespace"),
     ]:
         with pytest.raises(error, match=message):
             to_onnx(model)

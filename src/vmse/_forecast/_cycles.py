@@ -3,11 +3,11 @@
 import numpy as np
 
 from vmse._networks import Examples, Floats
-from vmse._out_of_bag import average, guess
 from vmse._parallel import one_blas_thread
 from vmse._sgd import draw_seeds
 from vmse._table._encoder import Cycle, Encoder
 from vmse._training._efforts import plan
+from vmse._training._left_out import left_out_outputs
 from vmse._training._problem import Problem
 
 MOST_ROWS = 20_000  # A larger table learns to ignore them, and may have uses too faint for a trial.
@@ -24,8 +24,7 @@ def idle_cycles(encoder: Encoder, problem: Problem, seed: int) -> set[Cycle]:
         learner = plan("fast", problem, {}).networks[0].train_alone(problem, draw_seeds(rng, 4))
 
     def losses(examples: Examples) -> Floats:
-        guesses = guess(learner.networks, examples, learner.counts == 0)
-        outputs = loss.unlink(average(guesses, (training.n_rows, loss.n_outputs), np.float32))
+        outputs = left_out_outputs(learner.networks, loss, examples, learner.counts == 0)
         return loss.row_losses(outputs, training.targets)
 
     def rises(numbers: list[int]) -> Floats:

@@ -104,12 +104,6 @@ RECORDS = {
 _MISSING_WORDS_1 = ("", "?", "-", "na", "n/a", "nan", "null", "none")
 
 
-def number_reader_from_1(n_columns: int) -> Node:
-    """For a model of format 1 that took numbers alone."""
-    columns = (node("untyped column"),) * n_columns
-    return node("number reader", columns=columns, sparse_bits=None, missing_words=_MISSING_WORDS_1)
-
-
 def _categorical_from_1(levels: tuple[Any, ...]) -> Node:
     if not levels:
         return node("unused column", was_categorical=True, is_identifier=True)
