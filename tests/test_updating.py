@@ -13,7 +13,7 @@ from saved_models import TABLE
 from saved_models import y as y_table
 from scipy import sparse
 from scipy.special import expit
-from sklearn.datasets import make_blobs, make_friedman1
+from sklearn.datasets import load_iris, make_blobs, make_friedman1
 from sklearn.linear_model import LogisticRegression, SGDClassifier, SGDRegressor
 from sklearn.metrics import log_loss, root_mean_squared_error
 
@@ -158,6 +158,30 @@ def test_a_class_may_come_late_and_the_others_are_not_forgotten(size):
     names, order = np.array(["a", "b", "c"])[blobs], np.argsort(blobs[:900], kind="stable")
     model = feed(fast(VMSEClassifier), points[order], names[order], size)
     assert model.score(points[900:], names[900:]) > 0.93
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_late_class_is_learned_by_a_blend_that_smoothers_led(seed):
+    flowers, species = load_iris(return_X_y=True)
+    model = VMSEClassifier(random_state=seed).partial_fit(flowers[:100], species[:100], [0, 1, 2])
+    assert sum(recipe.share for recipe in model.recipes_ if not recipe.best_epoch) > 0.5
+    assert model.partial_fit(flowers[100:], species[100:]).score(flowers, species) > 0.93
+
+
+@pytest.mark.parametrize(
+    ("kind", "target"), [(VMSERegressor, np.c_[y, X[:, 0]]), KINDS[2]], ids=["numbers", "labels"]
+)
+def test_named_targets_may_come_in_another_order(kind, target):
+    frame = pd.DataFrame(target[:600], columns=["a", "b"])
+
+    def learned(later):
+        model = fast(kind).fit(X[:200], frame[:200], X_val=X[200:400], y_val=later[200:400])
+        return outputs(pickle.loads(pickle.dumps(model)).partial_fit(X[400:600], later[400:]))
+
+    assert_array_equal(learned(frame[["b", "a"]]), learned(frame))
+    assert_array_equal(learned(frame.set_axis(["c", "d"], axis=1)), learned(frame))
+    with pytest.raises(ValueError, match=r"must be \['a', 'b'\], as at first; got \['b', 'c'\]"):
+        learned(frame.set_axis(["b", "c"], axis=1))
 
 
 def test_new_levels_columns_gaps_and_ranges_are_learned():

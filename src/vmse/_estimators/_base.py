@@ -49,6 +49,7 @@ class TableEstimator(Inspection, Stored, BaseEstimator):
     feature_names_in_: NDArray[np.object_]
     _model: Model[Any, Any]
     _stream: Stream | None  # Once `partial_fit` has been called.
+    _target_names: tuple[str, ...]  # If y was a frame of several.
     _score_name: ClassVar[str]
     _importances: Floats | None
 

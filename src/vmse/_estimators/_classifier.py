@@ -24,7 +24,7 @@ from vmse._networks import Examples, Floats
 from vmse._pickling import public
 from vmse._sgd import Seed
 from vmse._table._reader import Table
-from vmse._table._targets import match_labels, read_labels, read_weights
+from vmse._table._targets import in_order_of, match_labels, read_labels, read_weights, target_names
 from vmse._uncertainty import Sets
 from vmse._updating import Targets
 
@@ -191,6 +191,7 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
             training = Rows(table, flags, weights, sample_weight)
             if table_val is not None:
                 flags_val = read_flags("y_val", y_val, table_val, len(classes))
+                flags_val = in_order_of(target_names(y), y_val, flags_val)
                 validation = Rows(table_val, flags_val, weights_val)
         else:
             classes, labels = read_labels("y", y, table)
@@ -205,7 +206,7 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
                 validation = Rows(table_val, labels_val[:, None], weights_val)
 
         self._fit(training, validation, groups, loss, Sets.fit, deadline)
-        self.classes_ = classes
+        self.classes_, self._target_names = classes, target_names(y)
         return self
 
     def partial_fit(
@@ -247,12 +248,13 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
         deadline = self._deadline()
         table, known = read_batch(self, X, y), getattr(self, "classes_", None)
         weights = read_own_weights(sample_weight, table.n_rows)
-        has_labels = is_multilabel(y)
+        has_labels, names = is_multilabel(y), getattr(self, "_target_names", target_names(y))
         if known is not None:
             has_labels = isinstance(self._model.calibration, LabelCalibration)
         targets: NDArray[Any]
         if has_labels:
             targets = self._read_flags(y, table, None if known is None else len(known))
+            targets = in_order_of(names, y, targets)
             known = declared_classes(classes, np.arange(targets.shape[1]))
         else:
             known = declared_classes(classes, known)
@@ -274,7 +276,7 @@ class VMSEClassifier(ClassifierMixin, TableEstimator):
         varies = (targets[weights > 0] != targets[weights.argmax()]).any()
         blank = Targets.of("labels" if has_labels else "classes", np.zeros(len(known)))
         learn_batch(self, table, targets, weights, blank, None, fit if varies else None, deadline)
-        self.classes_ = known
+        self.classes_, self._target_names = known, names
         return self
 
     def _read_flags(self, y: Any, table: Table, n_labels: int | None = None) -> NDArray[np.bool_]:

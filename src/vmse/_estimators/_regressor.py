@@ -17,7 +17,7 @@ from vmse._model import Model
 from vmse._networks import Examples, Floats
 from vmse._pickling import public
 from vmse._sgd import Seed
-from vmse._table._targets import read_numbers, read_weights
+from vmse._table._targets import in_order_of, read_numbers, read_weights, target_names
 from vmse._uncertainty import Distribution, SymmetricErrors, check_levels, check_supported
 from vmse._updating import Targets
 
@@ -171,7 +171,7 @@ class VMSERegressor(RegressorMixin, TableEstimator):
         """
         deadline = self._deadline()
         table, table_val = self._read_tables(X, y, X_val, y_val)
-        y = read_numbers("y", y, table)
+        names, y = target_names(y), read_numbers("y", y, table)
         weights = read_weights("sample_weight", sample_weight, len(y))
         training = Rows(table, y.reshape(len(y), -1), weights, sample_weight)
         counted = training.counted
@@ -179,7 +179,8 @@ class VMSERegressor(RegressorMixin, TableEstimator):
         loss = chosen.set_up(training.y[counted], weights[counted])
         validation = None
         if table_val is not None:
-            y_val = read_numbers("y_val", y_val, table_val).reshape(table_val.n_rows, -1)
+            values = read_numbers("y_val", y_val, table_val).reshape(table_val.n_rows, -1)
+            y_val = in_order_of(names, y_val, values)
             if y_val.shape[1] != loss.n_targets:
                 raise ValueError(f"y_val must have {loss.n_targets} outputs, as y has.")
             weights_val = read_weights("sample_weight_val", sample_weight_val, table_val.n_rows)
@@ -187,7 +188,7 @@ class VMSERegressor(RegressorMixin, TableEstimator):
             chosen.check_targets("y_val", y_val[validation.counted])
 
         self._fit(training, validation, groups, loss, Distribution.fit, deadline)
-        self.oob_prediction_ = self.oob_prediction_.reshape(y.shape)
+        self._target_names, self.oob_prediction_ = names, self.oob_prediction_.reshape(y.shape)
         return self
 
     def partial_fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -221,7 +222,8 @@ class VMSERegressor(RegressorMixin, TableEstimator):
         """
         deadline = self._deadline()
         table = read_batch(self, X, y)
-        values = read_numbers("y", y, table)
+        names = getattr(self, "_target_names", target_names(y))
+        values = in_order_of(names, y, read_numbers("y", y, table))
         targets = values.reshape(len(values), -1)
         weights = read_own_weights(sample_weight, len(values))
         shape = getattr(self, "oob_prediction_", values).shape[1:]
@@ -234,7 +236,7 @@ class VMSERegressor(RegressorMixin, TableEstimator):
         blank = Targets.of("numbers" if chosen.power is None else "amounts", 0 * targets[0])
         fit = methodcaller("fit", X, y, sample_weight) if np.ptp(counted, axis=0).all() else None
         learn_batch(self, table, targets, weights, blank, chosen, fit, deadline)
-        self.oob_prediction_ = self.oob_prediction_.reshape(-1, *shape)
+        self._target_names, self.oob_prediction_ = names, self.oob_prediction_.reshape(-1, *shape)
         return self
 
     @overload

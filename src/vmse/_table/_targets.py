@@ -110,6 +110,22 @@ def read_numbers(name: str, y: Any, table: Table) -> Floats:
     return values
 
 
+def target_names(y: Any) -> tuple[str, ...]:
+    """Of a frame with several targets, if they tell its columns apart."""
+    names = tuple(map(str, getattr(y, "column_names", getattr(y, "columns", ()))))
+    return names if len(set(names)) == len(names) > 1 else ()
+
+
+def in_order_of(fitted: tuple[str, ...], y: Any, values: NDArray[Any]) -> NDArray[Any]:
+    """A later `y`'s values, with the targets in their first order. Other names go by position."""
+    given = target_names(y)
+    if given and set(given) == set(fitted):
+        return values[:, [given.index(name) for name in fitted]]
+    if any(name in fitted and name != first for name, first in zip(given, fitted, strict=False)):
+        raise ValueError(f"The targets must be {list(fitted)}, as at first; got {list(given)}.")
+    return values
+
+
 def read_labels(name: str, y: Any, table: Table) -> tuple[NDArray[Any], NDArray[np.intp]]:
     """The sorted classes, and each row's place among them."""
     _refuse_gaps(name, y)

@@ -1,7 +1,7 @@
 """One team's way through a step: scored, carried over, trained, and blended anew."""
 
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -163,6 +163,8 @@ class Course:
                 if pupil.is_fresh or step.is_outweighed:
                     scored[k] = left_out[k]
         factors, offsets = np.array([own.factor for own in members]), self._offsets
+        if not (step.is_usual or self._is_known[step.weights > 0].all()):
+            factors = _handed_to_networks(factors, list(pupils))
         if step.is_judged or not n_recruits:
             factors, offsets = self._judge(members, factors, scored, left_out)
         members = [m._replace(factor=f) for m, f in zip(members, factors.tolist(), strict=True)]
@@ -179,15 +181,21 @@ class Course:
             for k, own in enumerate(members)
         )
 
+    @cached_property
+    def _is_known(self) -> NDArray[np.bool_]:
+        """Which rows can judge the members: all but those of a class that is new to them."""
+        step, targets = self._step, self._step.stream.targets
+        if targets.kind != "classes" or step.is_outweighed:
+            return np.ones(len(step.y), bool)
+        is_known = targets.means * step.stream.n_rows >= KNOWN_ROWS
+        return is_known[step.y[:, 0]] & (is_known.sum() > 1)
+
     def _judge(
         self, members: list[Member], factors: Floats, scored: list[Floats], left_out: list[Floats]
     ) -> tuple[Floats, Floats]:
         """The next factors and offsets."""
         step, loss, batch, offsets = self._step, self._loss, self.problem.training, self._offsets
-        weights, targets = step.weights, step.stream.targets
-        if targets.kind == "classes" and not step.is_outweighed:
-            is_known = targets.means * step.stream.n_rows >= KNOWN_ROWS
-            weights = weights * is_known[step.y[:, 0]] * (is_known.sum() > 1)
+        weights, targets = step.weights * self._is_known, step.stream.targets
         rows = slice(None, None, 1 + batch.n_rows * loss.n_outputs // SCORED_CELLS)
         if not weights[rows].any():
             return factors, offsets
@@ -210,6 +218,13 @@ class Course:
             return factors, step.running(offsets, 0 * offsets)
         after, usual = (np.tensordot(factors, own, 1) for own in (after, usual))
         return factors, verdict.offsets(after + self._excess[rows], usual, offsets)
+
+
+def _handed_to_networks(factors: Floats, networks: list[int]) -> Floats:
+    """Smoothers learn nothing from an unusual batch, and would outvote its new class for good."""
+    own = np.zeros_like(factors)
+    own[networks] = factors[networks] + 1e-9
+    return own * (factors.sum() / own.sum())
 
 
 def _report(smoother: Any, share: float, loss: float) -> RecipeReport:

@@ -41,6 +41,7 @@ _FITTED = {
     "oob_score": float,
     "importances": [FLOATS, NONE],
     "stream": [Stream, NONE],
+    "target_names": Many(str),
 }
 _ATTRIBUTES = {
     "model": "_model",
@@ -49,6 +50,7 @@ _ATTRIBUTES = {
     "oob_score": "oob_score_",
     "importances": "_importances",
     "stream": "_stream",
+    "target_names": "_target_names",
     "classes": "classes_",
 }
 
@@ -163,6 +165,7 @@ def _estimator_from_1(
         oob_score=old["oob_score_"],
         importances=None,
         stream=None,
+        target_names=(),
         **estimator_fields(old),
         **others,
     )
