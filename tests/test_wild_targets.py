@@ -65,12 +65,13 @@ def test_typing_mistakes_leave_other_rows_and_their_intervals_alone(effort, fact
     assert widths[1] < 1.2 * widths[0]
 
 
-def test_a_few_huge_values_that_the_inputs_foretell_are_kept():
+@each_effort
+def test_a_few_huge_values_that_the_inputs_foretell_are_kept(effort):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(2000, 3))
     X[:, 2] = np.arange(2000) < 8
     body = 100 + 20 * X[:, 0]
-    predictions = fit(X, body + rng.normal(size=2000) + 50_000 * X[:, 2]).predict(X)
+    predictions = fit(X, body + rng.normal(size=2000) + 50_000 * X[:, 2], effort).predict(X)
     assert_allclose(predictions[:8], 50_100, rtol=0.25)
     assert np.quantile(abs(predictions - body), 0.99) < 3
 

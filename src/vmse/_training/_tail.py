@@ -22,6 +22,7 @@ from vmse._training._rounding import constrained_places, round_helper
 from vmse._wild import FEW
 
 LEAST_MEAN = 0.005  # In standard deviations. A smaller excess is left to the calibration's shift.
+LEAST_SIZE = 0.02  # Of the mean excess among rows with any.
 LEAST_WILD = 3
 LEAST_LIFT = 10.0  # Wild values are real if they were foreseen at this many times their mean.
 N_STEPS = 8
@@ -71,6 +72,8 @@ class Tail:
     ) -> tuple[Self | None, Floats]:
         weights, added = problem.training.row_weights, np.zeros_like(excess)
         sizes = np.maximum(np.hstack([excess, -excess]), 0)
+        # One row that barely exceeds the clip would stretch a step over many ordinary rows.
+        sizes *= sizes * np.count_nonzero(sizes, axis=0) > LEAST_SIZE * sizes.sum(axis=0)
         is_large = weights @ sizes > LEAST_MEAN * problem.loss.output_size * weights.sum()
         sides = np.flatnonzero(is_large & (np.count_nonzero(sizes, axis=0) >= least_rows))
         if not len(sides):
