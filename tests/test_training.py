@@ -103,6 +103,15 @@ def test_recipes_that_the_rows_cannot_tell_apart_share_by_their_own_losses(losse
     assert_allclose(shares, expected, atol=0.02)
 
 
+def test_a_recipe_that_only_amends_another_takes_no_share_from_it():
+    problem = make_problem()
+    targets = problem.training.targets
+    missed = 0.05 * np.random.default_rng(1).normal(size=(2000, 1))
+    outputs, losses = [targets - missed, 2 * missed], np.array([0.0025, 1])
+    shares = choose_shares(problem, outputs, [NO_JITTER] * 2, losses, np.full(2, 0.03))
+    assert_array_equal(shares, [1, 0])
+
+
 def test_factors_for_classes_maximise_the_likelihood():
     labels = 1 * (rng.uniform(size=2000) < special.expit(X[:, 0] + 0.5 * X[:, 1]))
     problem = make_problem(y=labels, kind=CrossEntropy)

@@ -14,7 +14,7 @@ from vmse._training._judge import Jitter, Judge, Prior
 from vmse._training._problem import Problem
 from vmse._training._protocols import Predictor
 
-HOPELESS = 0.1
+HOPELESS, SPOILED = 0.1, 1.1
 # Like recipes differ by less than the judged rows can tell. So shares lean towards those that
 # follow from each recipe's own loss, to this power, and the more firmly the more recipes there are.
 PRIOR_POWER, PRIOR_ROWS = -12, 25
@@ -81,17 +81,27 @@ def choose_shares(
     losses = losses + NEGLIGIBLE_LOSS * problem.loss.baseline_loss
     while len(kept) > 1:
         own = [outputs[k] for k in kept], [jitters[k] for k in kept]
+        judge = Judge(problem.loss, problem.judged, *own)
         proportions = (losses[kept] / losses[kept].min()) ** PRIOR_POWER
         prior = Prior(proportions, PRIOR_ROWS * len(outputs))
-        factors = Judge(problem.loss, problem.judged, *own).best_factors(factors, prior=prior)[0]
-        factors = factors + 1e-9
+        factors = judge.best_factors(factors, prior=prior)[0] + 1e-9
         margins = factors / factors.sum() / least[kept]
         if margins.min() >= 1:
-            shares[kept] = factors / factors.sum()
-            return shares
+            # A recipe that stays near the baseline is harmless only until the shares sum to 1.
+            is_rescaled = problem.loss.least_scale < 1
+            if is_rescaled or not _is_spoiled(judge, factors, losses[kept]):
+                shares[kept] = factors / factors.sum()
+                return shares
+            margins[losses[kept].argmax()] = 0
         # The hopeless go together, and the doubtful one at a time.
         stays = margins > HOPELESS
         stays[margins.argmin()] = False
         kept, factors = np.array(kept)[stays].tolist(), factors[stays]
     shares[kept] = 1
     return shares
+
+
+def _is_spoiled(judge: Judge, factors: Floats, losses: Floats) -> bool:
+    """Whether these factors, as shares, lose clearly more than the best recipe alone."""
+    alone = np.eye(len(losses))[losses.argmin()]
+    return judge.loss_at(factors / factors.sum()) > SPOILED * judge.loss_at(alone)

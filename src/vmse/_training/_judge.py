@@ -80,7 +80,7 @@ class Judge:
     ) -> tuple[Floats, float]:
         """The factors that lose least, and their loss. None is negative."""
         n, loss = len(self._changes), self._loss
-        factors = min(np.eye(n), key=lambda alone: self._at(alone)[1]) if start is None else start
+        factors = min(np.eye(n), key=self.loss_at) if start is None else start
         precision = (prior or Prior(np.ones(n), EVEN_ROWS)).precision / len(self._weights)
         blended, value, jitters = self._at(factors)
         for _ in range(MOST_STEPS * (range_alone[0] < range_alone[1])):
@@ -106,6 +106,9 @@ class Judge:
             if length * np.abs(step).max() < LEAST_STEP:
                 break
         return factors, value
+
+    def loss_at(self, factors: Floats) -> float:
+        return self._at(factors)[1]
 
     def _at(self, factors: Floats) -> tuple[Floats, float, Floats]:
         """The blend, its loss without jitter, and each recipe's jitter as a whitened variance."""
