@@ -19,10 +19,8 @@ Sampler = Callable[[Starts, Design, int], Iterator[Floats]]
 
 TINY = np.finfo(float).tiny
 TWINS = 16  # This many starts are tried again, to measure the first round's error.
-LEAST_SIZE, LEAST_SUM = (
-    0.1,
-    1.0,
-)  # Of the mean. Small credits may only have missed a rare coalition.
+# Of the mean. Small credits may only have missed a rare coalition.
+LEAST_SIZE, LEAST_SUM = 0.1, 1.0
 GROWTHS = np.array([1, 2, 3, 4, 6, 8, 12])  # Of a design, over the least. Further work repeats it.
 GROWTH_POWER = 1.35  # A design k times as large has k to this power less variance.
 N_STAGES = 2 + len(GROWTHS)

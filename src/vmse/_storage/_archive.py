@@ -2,7 +2,6 @@
 
 import io
 import json
-import re
 import zipfile
 from math import prod
 from typing import Any, BinaryIO
@@ -14,11 +13,6 @@ DOCUMENT = "model.json"
 MAX_FILE_BYTES = 2**33
 MAX_DOCUMENT_BYTES = 2**26
 ARRAY_KINDS = "biufSUmM"
-USUAL_HEADER = re.compile(
-    rb"\x93NUMPY\x01\x00(..)\{'descr': '([<|][biuf][1248])', 'fortran_order': False, "
-    rb"'shape': \(((?:\d+, )*(?:\d+,?)?)\), \} *\n",
-    re.DOTALL,
-)
 
 
 def write_archive(version: int, model: Any, arrays: list[np.ndarray]) -> bytes:
@@ -62,21 +56,13 @@ def _check_sizes(file_bytes: int, document_bytes: int) -> None:
 
 def _parse_array(data: bytes) -> np.ndarray:
     """Unlike `numpy.load`, compares the header's claim with the data before allocating."""
-    shape, is_fortran, dtype, start = _parse_header(data)
-    if dtype.kind not in ARRAY_KINDS or prod(shape) * dtype.itemsize != len(data) - start:
+    stream = io.BytesIO(data)
+    npy.read_magic(stream)
+    shape, is_fortran, dtype = npy.read_array_header_1_0(stream)
+    n_bytes = len(data) - stream.tell()
+    if dtype.kind not in ARRAY_KINDS or prod(shape) * dtype.itemsize != n_bytes:
         raise ValueError("an array's header does not match its data.")
-    array = np.frombuffer(data, dtype, offset=start)
+    array = np.frombuffer(data, dtype, offset=stream.tell())
     # The memory order is kept, since it decides how BLAS rounds.
     array = array.reshape(shape, order="F" if is_fortran else "C")
     return array.astype(dtype.newbyteorder("="))
-
-
-def _parse_header(data: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any], int]:
-    """Last comes where the data start. NumPy compiles each header, which is slow."""
-    found = USUAL_HEADER.match(data)
-    if found and found.end() == found.end(1) + int.from_bytes(found[1], "little"):
-        shape = tuple(map(int, found[3].replace(b",", b"").split()))
-        return shape, False, np.dtype(found[2].decode()), found.end()
-    stream = io.BytesIO(data)
-    npy.read_magic(stream)
-    return *npy.read_array_header_1_0(stream), stream.tell()
