@@ -115,7 +115,7 @@ def test_noisy_outputs_do_not_spoil_a_clean_one(effort):
     Y = np.column_stack([rng.normal(size=600), X[:, 0] * X[:, 1], rng.normal(size=600)])
     model, wanted = fit(X, Y, effort), new[:, 0] * new[:, 1]
     alone = rmse(fit(X, Y[:, 1], effort).predict(new) - wanted)
-    assert rmse(model.predict(new)[:, 1] - wanted) < 1.3 * alone
+    assert rmse(model.predict(new)[:, 1] - wanted) < 1.3 * alone + 1e-7  # Rounding.
     assert model.predict(new, return_std=True)[1][:, 1].mean() < 5 * alone + 0.01
     assert_array_equal(pickle.loads(pickle.dumps(model)).predict(new), model.predict(new))
 
