@@ -14,7 +14,7 @@ from vmse._model import Model
 from vmse._networks import Examples, Floats
 from vmse._table._scales import power_of_two_near
 from vmse._updating._targets import Targets
-from vmse._wild import FEW, GAP
+from vmse._wild import FEW, count_wild
 
 
 def usual_rows(model: Model[Any, Any]) -> tuple[Examples, NDArray[np.int32]]:
@@ -44,7 +44,7 @@ def tame(
     halves = np.sort(np.vstack([earlier, abs(y / 2 - centres / 2)]), axis=0)[-FEW:]
     if n_rows + len(y) >= 2 * FEW:
         with np.errstate(over="ignore"):
-            reaches = 2 * _farthest_tame(halves)
+            reaches = 2 * halves[-1 - count_wild(halves.T), np.arange(y.shape[1])]
             is_cut = reaches < 2 * halves[-1]
             y = np.where(is_cut, y.clip(centres - reaches, centres + reaches), y)
     return y, _rounded_up(halves)
@@ -54,13 +54,6 @@ def _centres(targets: Targets) -> Floats:
     """0 if that is within the spread, so that zeros cannot make the other values look far."""
     is_apart = (abs(targets.means) > targets.deviations) & (targets.kind == "numbers")
     return targets.means * is_apart
-
-
-def _farthest_tame(distances: Floats) -> Floats:
-    """In each increasing column, the last before a wide gap."""
-    is_wild = (distances[1:] / GAP > distances[:-1]) & (distances[:-1] > 0)
-    n_wild = np.count_nonzero(is_wild.cumsum(axis=0), axis=0)
-    return distances[-1 - n_wild, np.arange(distances.shape[1])]
 
 
 def _rounded_up(sizes: Floats) -> Floats:
